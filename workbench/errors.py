@@ -1,0 +1,40 @@
+"""The errors that users see."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class WorkbenchError(Exception):
+    """Something that the user can put right. The command line prints it without a traceback."""
+
+
+class InputError(WorkbenchError, ValueError):
+    """A model, argument or file that cannot be used as given."""
+
+
+class UnknownName(InputError, KeyError):
+    """A misspelt op, step or input."""
+
+    def __init__(self, kind: str, name: str, known: Iterable[str]) -> None:
+        nearest = difflib.get_close_matches(name, list(known), n=3, cutoff=0.5)
+        hint = f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
+        super().__init__(f"There is no {kind} named {name!r}.{hint}")
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Unsupported(WorkbenchError):
+    """Raised by a converter or rule that cannot be exact for its arguments. The message is the reason."""
+
+
+class ConversionError(WorkbenchError):
+    """An op could not be converted or built. `step` names it, where one op is to blame."""
+
+    def __init__(self, message: str, step: str | None = None) -> None:
+        super().__init__(message)
+        self.step = step
+
+
+class EngineError(WorkbenchError, RuntimeError):
+    """An engine could not be loaded or run."""

@@ -1,0 +1,125 @@
+"""A model as every front end hands it over: one functional `torch.fx` graph, its weights and its boundary."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import fx
+
+from workbench.graph.signature import Signature
+from workbench.graph.sizes import Dim
+
+
+@dataclass(frozen=True)
+class SourceLine:
+    file: str
+    line: int
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.text}"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a node came from, as the user knows it. Kept in `node.meta["origin"]`."""
+
+    op: str  # "aten.roll.default", "pd_op.topk"; for a weight, its name in the model
+    module: str = ""
+    module_type: str = ""
+    source: SourceLine | None = None
+    derived_from: str | None = None  # in a derivative: the forward op's name
+    phase: str | None = None  # in a derivative: "forward", "tangent" or "backward"
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A tensor's type. `node.meta["spec"]` is one, a list of them, or None for anything else or unknown."""
+
+    dtype: torch.dtype
+    shape: tuple[Dim | None, ...]  # None where the front end has no formula for a size
+
+    def __str__(self) -> str:
+        sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
+        return f"{dtype_name(self.dtype)}[{sizes}]"
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def origin(node: fx.Node) -> Origin:
+    found: Origin = node.meta["origin"]
+    return found
+
+
+def specs(node: fx.Node) -> list[Spec]:
+    """The types of the tensors that `node` gives."""
+    spec = node.meta.get("spec")
+    return [each for each in (spec if isinstance(spec, list) else [spec]) if each is not None]
+
+
+@dataclass(eq=False)
+class Program:
+    """The graph has placeholders, `call_function` nodes and one output node that holds a flat list.
+
+    No node changes a tensor in place. A target is an ATen overload, `operator.getitem`, a Python operator on sizes,
+    or a function written in PyTorch (a Paddle rule, say), which is converted by tracing it into ATen sub-steps.
+    Dynamic sizes enter through `aten.sym_size.int`, never as constants.
+    """
+
+    name: str
+    graph: fx.Graph
+    weights: dict[str, torch.Tensor]  # by placeholder name
+    signature: Signature
+    examples: dict[str, torch.Tensor]  # by placeholder name
+    eager: Callable[..., Any] | None = field(default=None, repr=False)  # the user's own model, where we have it
+
+    @cached_property
+    def nodes(self) -> dict[str, fx.Node]:
+        return {node.name: node for node in self.graph.nodes}
+
+    @cached_property
+    def ops(self) -> list[fx.Node]:
+        return [node for node in self.graph.nodes if node.op == "call_function"]
+
+    @cached_property
+    def outputs(self) -> Sequence[Any]:
+        """Nodes and constants: the model's results, then a new value for each of `signature.mutated`."""
+        results: Sequence[Any] = self.graph.output_node().args[0]  # type: ignore[assignment]
+        return results
+
+    def walk(
+        self,
+        inputs: Mapping[str, torch.Tensor],
+        call: Callable[[fx.Node, tuple[Any, ...], dict[str, Any]], Any] | None = None,
+    ) -> Iterator[tuple[fx.Node, Any]]:
+        """Runs the graph in PyTorch, yielding each node with its value and dropping values after their last use.
+
+        `inputs` may also override weights. `call` replaces the plain call of a node's target.
+        """
+        values: dict[fx.Node, Any] = {}
+        uses = {node: len(node.users) for node in self.graph.nodes}
+        for node in self.graph.nodes:
+            args: Any = fx.node.map_arg(node.args, values.__getitem__)
+            kwargs: Any = fx.node.map_arg(node.kwargs, values.__getitem__)
+            if node.op == "placeholder":
+                value: Any = inputs[node.name] if node.name in inputs else self.weights[node.name]
+            elif node.op == "output":
+                value = list(args[0])
+            else:
+                value = call(node, args, dict(kwargs)) if call else node.target(*args, **kwargs)
+            values[node] = value
+            yield node, value
+            for used in node.all_input_nodes:
+                uses[used] -= 1
+                if not uses[used]:
+                    del values[used]
+
+    def run(self, inputs: Mapping[str, torch.Tensor]) -> list[Any]:
+        """The flat outputs, computed by PyTorch."""
+        return next(value for node, value in self.walk(inputs) if node.op == "output")  # type: ignore[no-any-return]

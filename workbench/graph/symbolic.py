@@ -1,0 +1,158 @@
+"""The bridge between our sizes and PyTorch's symbolic ones, and tracing a function into ATen with them."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.source import ConstantSource
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+
+from workbench.errors import Unsupported
+from workbench.graph import sizes
+from workbench.graph.program import Spec
+from workbench.graph.sizes import Dim, Size, Symbol
+
+_SYMPY: dict[str, Callable[[Any, Any], Any]] = {
+    "Add": operator.add,
+    "Mul": operator.mul,
+    "Pow": operator.pow,
+    "PowByNatural": operator.pow,
+    "FloorDiv": operator.floordiv,
+    "CleanDiv": operator.floordiv,
+    "CeilDiv": sizes.ceil_divide,
+    "Mod": operator.mod,
+    "PythonMod": operator.mod,
+    "Min": sizes.minimum,
+    "Max": sizes.maximum,
+    "And": sizes.minimum,
+    "Or": sizes.maximum,
+    "Equality": sizes.equal,
+    "Unequality": lambda a, b: 1 - sizes.equal(a, b),
+    "LessThan": operator.le,
+    "StrictLessThan": operator.lt,
+    "GreaterThan": operator.ge,
+    "StrictGreaterThan": operator.gt,
+}
+_GUARD_CHECKS = 20_000
+
+
+class Sizes:
+    """Translates PyTorch's size formulas into ours, given the size that each of its symbols stands for."""
+
+    def __init__(self, known: Mapping[sympy.Expr, Dim]) -> None:
+        self._known: dict[sympy.Expr, Dim | None] = dict(known)
+
+    def dim(self, size: Any) -> Dim | None:
+        """None where it depends on the data, or on arithmetic that is not on integers."""
+        if isinstance(size, int):
+            return size
+        formula = size.node.expr if isinstance(size, torch.SymInt | torch.SymBool) else size
+        if formula not in self._known:
+            self._known[formula] = self._translate(formula)
+        return self._known[formula]
+
+    def spec(self, value: Any) -> Any:
+        """What `node.meta["spec"]` holds for a node whose fake result is `value`."""
+        if isinstance(value, list | tuple):
+            return [self.spec(each) for each in value]
+        return Spec(value.dtype, tuple(map(self.dim, value.shape))) if isinstance(value, torch.Tensor) else None
+
+    def _translate(self, formula: sympy.Basic) -> Dim | None:
+        if formula.is_Integer or formula in (sympy.true, sympy.false):
+            return int(formula) if formula.is_Integer else int(bool(formula))
+        function = _SYMPY.get(type(formula).__name__)
+        operands = [self.dim(each) for each in formula.args]
+        if function is None or any(each is None for each in operands):
+            return None
+        if function is operator.pow and not (isinstance(operands[1], int) and operands[1] >= 0):
+            return None
+        return functools.reduce(function, operands)
+
+
+class Fakes:
+    """Makes fake tensors and symbolic ints for our sizes, and checks what PyTorch then assumes about them."""
+
+    def __init__(self) -> None:
+        self.env = ShapeEnv(duck_shape=False)
+        self.mode = FakeTensorMode(shape_env=self.env, allow_non_fake_inputs=True)
+        self._ints: dict[Symbol, Any] = {}
+        self._symbols: dict[sympy.Symbol, Symbol] = {}
+
+    def size(self, dim: Dim) -> Any:
+        if not isinstance(dim, Size):
+            return dim
+        terms = [functools.reduce(operator.mul, map(self._factor, factors), c) for factors, c in dim.terms.items()]
+        return functools.reduce(operator.add, terms)
+
+    def tensor(self, dtype: torch.dtype, shape: Sequence[Dim]) -> torch.Tensor:
+        with self.mode:
+            return torch.empty([self.size(dim) for dim in shape], dtype=dtype)
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes({theirs: ours.size for theirs, ours in self._symbols.items()})
+
+    def trace(self, function: Callable[..., Any], args: Sequence[Any], decompositions: Any = None) -> fx.GraphModule:
+        """The ATen graph of `function` on flat fake `args`, with a `spec` on every node.
+
+        Refuses a function that takes a different path elsewhere in the sizes' ranges.
+        """
+        symbolic = [self._ints[each] for each in self._symbols.values()]
+        with self.mode, enable_python_dispatcher(), torch.no_grad():
+            # Each symbol is an argument too, since the tracer can compute only with sizes that it was given.
+            traced = make_fx(lambda *given: function(*given[: len(args)]), decompositions)(*args, *symbolic)
+        self.check_guards()
+        translate = self.sizes
+        for node in traced.graph.nodes:
+            node.meta["spec"] = translate.spec(node.meta.get("val"))
+        return traced
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        """The symbols in use, in the order of the last placeholders of a traced graph."""
+        return list(self._symbols.values())
+
+    def check_guards(self) -> None:
+        for guard in self.env.guards:
+            formula = guard.expr
+            used = sorted(formula.free_symbols & self._symbols.keys(), key=str)
+            holds = self.sizes.dim(formula)
+            if not used or (holds is not None and sizes.bounds(holds)[0] > 0):
+                continue
+            ours = [self._symbols[each] for each in used]
+            for point in itertools.product(*(_sample(each, len(ours), holds is None) for each in ours)):
+                at = {each.name: value for each, value in zip(ours, point, strict=True)}
+                true = formula.subs(zip(used, point, strict=True)) if holds is None else sizes.evaluate(holds, at)
+                if not true:
+                    names = {theirs: sympy.Symbol(self._symbols[theirs].name) for theirs in used}
+                    raise Unsupported(f"PyTorch's formula for it assumes {formula.xreplace(names)}, which fails at {at}")
+
+    def _factor(self, factor: Symbol | sizes.Call) -> Any:
+        if isinstance(factor, sizes.Call):
+            functions = {"//": operator.floordiv, "%": operator.mod, "min": torch.sym_min, "max": torch.sym_max}
+            return functions[factor.function](self.size(factor.left), self.size(factor.right))  # type: ignore[operator]
+        if factor not in self._ints:
+            # PyTorch would take an example of 0 or 1 for a constant.
+            example, source = max(factor.opt, 2), ConstantSource(f"size{len(self._ints)}")
+            symbol = self.env.create_symbol(example, source, DimDynamic.DYNAMIC)
+            self._ints[factor] = self.env.create_symintnode(symbol, hint=example, source=source)
+            self._symbols[symbol] = factor
+        return self._ints[factor]
+
+
+def _sample(symbol: Symbol, among: int, slow: bool) -> list[int]:
+    """Every general size in a short range; both ends and the middle of a long one."""
+    low, high = max(symbol.low, 2), max(symbol.high, 2)
+    count = max(2, int((_GUARD_CHECKS // (100 if slow else 1)) ** (1 / among)) // 3)
+    runs = [range(start, start + count) for start in (low, symbol.opt, high - count + 1)]
+    return sorted({size for run in runs for size in run if low <= size <= high})
