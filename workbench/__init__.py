@@ -1,0 +1,55 @@
+"""Step PyTorch and Paddle models into TensorRT, and see latency and error per op."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from workbench.errors import ConversionError, EngineError, InputError, Unsupported, WorkbenchError
+
+if TYPE_CHECKING:
+    from workbench.conversion import Conversion, convert, open
+    from workbench.converters.builtin import converter
+    from workbench.network import ops
+    from workbench.network.tensor import Tensor
+    from workbench.runtime.engine import Engine
+    from workbench.steps.step import Step
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that opening a trace needs neither PyTorch nor TensorRT.
+_HOMES = {
+    "Conversion": "conversion",
+    "convert": "conversion",
+    "open": "conversion",
+    "converter": "converters.builtin",
+    "Tensor": "network.tensor",
+    "Engine": "runtime.engine",
+    "Step": "steps.step",
+}
+
+__all__ = [
+    "Conversion",
+    "ConversionError",
+    "Engine",
+    "EngineError",
+    "InputError",
+    "Step",
+    "Tensor",
+    "Unsupported",
+    "WorkbenchError",
+    "convert",
+    "converter",
+    "open",
+    "ops",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return importlib.import_module("workbench.network.ops")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"workbench.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Turns what the user brings into a `Program`."""

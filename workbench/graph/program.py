@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from workbench.errors import Unsupported
 from workbench.graph.signature import Signature
 from workbench.graph.sizes import Dim
 
@@ -48,6 +50,31 @@ class Spec:
         return f"{dtype_name(self.dtype)}[{sizes}]"
 
 
+@dataclass(frozen=True)
+class SourceOp:
+    """Another framework's op as a node's target. Its rule says it in PyTorch, and takes the attributes that it names."""
+
+    name: str
+    rule: Callable[..., Any] | None
+
+    @property
+    def __name__(self) -> str:
+        return self.name
+
+    def __call__(self, *operands: Any, **attributes: Any) -> Any:
+        if self.rule is None:
+            raise Unsupported(f"there is no rule for {self.name}; add one with @c.converter({self.name!r})")
+        parameters = inspect.signature(self.rule).parameters
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            attributes = {name: value for name, value in attributes.items() if name in parameters}
+        return self.rule(*operands, **attributes)
+
+
+def on_device(argument: Any, device: torch.device) -> Any:
+    """A graph names the device that it was traced on, and may run on another."""
+    return device if isinstance(argument, torch.device) else argument
+
+
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -68,7 +95,7 @@ class Program:
     """The graph has placeholders, `call_function` nodes and one output node that holds a flat list.
 
     No node changes a tensor in place. A target is an ATen overload, `operator.getitem`, a Python operator on sizes,
-    or a function written in PyTorch (a Paddle rule, say), which is converted by tracing it into ATen sub-steps.
+    or a `SourceOp`, which is converted by tracing its rule into ATen sub-steps.
     Dynamic sizes enter through `aten.sym_size.int`, never as constants.
     """
 
@@ -100,15 +127,17 @@ class Program:
     ) -> Iterator[tuple[fx.Node, Any]]:
         """Runs the graph in PyTorch, yielding each node with its value and dropping values after their last use.
 
-        `inputs` may also override weights. `call` replaces the plain call of a node's target.
+        It runs on the inputs' device. `inputs` may also override weights. `call` replaces the call of a node's target.
         """
+        device = next((each.device for each in inputs.values()), torch.device("cpu"))
         values: dict[fx.Node, Any] = {}
         uses = {node: len(node.users) for node in self.graph.nodes}
         for node in self.graph.nodes:
-            args: Any = fx.node.map_arg(node.args, values.__getitem__)
-            kwargs: Any = fx.node.map_arg(node.kwargs, values.__getitem__)
+            args, kwargs = fx.node.map_aggregate(
+                (node.args, node.kwargs), lambda a: values[a] if isinstance(a, fx.Node) else on_device(a, device)
+            )
             if node.op == "placeholder":
-                value: Any = inputs[node.name] if node.name in inputs else self.weights[node.name]
+                value: Any = inputs[node.name] if node.name in inputs else self.weights[node.name].to(device)
             elif node.op == "output":
                 value = list(args[0])
             else:
@@ -123,3 +152,12 @@ class Program:
     def run(self, inputs: Mapping[str, torch.Tensor]) -> list[Any]:
         """The flat outputs, computed by PyTorch."""
         return next(value for node, value in self.walk(inputs) if node.op == "output")  # type: ignore[no-any-return]
+
+
+def op_name(target: Any) -> str:
+    """ "aten.roll.default", "pd_op.topk" or "operator.getitem"."""
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target)
+    if isinstance(target, SourceOp):
+        return target.name
+    return f"{getattr(target, 'namespace', None) or target.__module__.lstrip('_')}.{target.__name__}"

@@ -87,7 +87,7 @@ class Signature:
                 raise InputError(f"{name!r} is not nested like the example input: {error}") from None
             for leaf, value in zip(expected, values, strict=True):
                 if isinstance(leaf, Input):
-                    tensors[leaf.name] = _as_tensor(leaf.name, value)
+                    tensors[leaf.name] = as_tensor(leaf.name, value)
                 elif isinstance(value, torch.Tensor | np.ndarray) or value != leaf.value:
                     raise InputError(f"{leaf.name!r} was fixed at {leaf.value!r} when the model was opened.")
         return tensors
@@ -95,6 +95,7 @@ class Signature:
     def check(self, tensors: Mapping[str, torch.Tensor]) -> dict[str, int]:
         """Refuses a wrong dtype or size, and gives the value of each symbol."""
         sizes: dict[str, int] = {}
+        read_from: dict[Dim, str] = {}
         for each in self.inputs:
             tensor = tensors[each.name]
             if tensor.dtype != each.dtype:
@@ -111,10 +112,12 @@ class Signature:
                             f"Axis {axis} of {each.name!r} has size {size}, outside its range of {low} to {high}{steps}."
                         )
                     sizes[symbol.name] = (size - offset) // scale
+                    read_from[dim] = f"axis {axis} of {each.name!r}"
         for each in self.inputs:
             for axis, (dim, size) in enumerate(zip(each.shape, tensors[each.name].shape, strict=True)):
                 if size != (wanted := evaluate(dim, sizes)):
-                    why = "Pass `dynamic` to let it vary." if isinstance(dim, int) else f"It is tied to {dim}."
+                    tie = f"The model ties it to {read_from.get(dim, dim)}."
+                    why = "Pass `dynamic` to let it vary." if isinstance(dim, int) else tie
                     raise InputError(f"Axis {axis} of {each.name!r} has size {size}, and must be {wanted}. {why}")
         # Export treats sizes 0 and 1 as the general case, so its guards speak of sizes from 2 up.
         general = {name: max(size, 2) for name, size in sizes.items()}
@@ -136,7 +139,7 @@ class Signature:
         return inspect.Signature([inspect.Parameter(name, kind, default=None) for name in self.parameters])
 
 
-def _as_tensor(name: str, value: Any) -> torch.Tensor:
+def as_tensor(name: str, value: Any) -> torch.Tensor:
     if isinstance(value, np.ndarray):
         return torch.from_numpy(np.require(value, requirements="CW"))
     if not isinstance(value, torch.Tensor):

@@ -15,9 +15,6 @@ from typing import Any, TypeAlias
 
 from workbench.errors import Unsupported
 
-Dim: TypeAlias = "int | Size"
-Shape: TypeAlias = "tuple[Dim, ...]"
-
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {"//": operator.floordiv, "%": operator.mod, "min": min, "max": max}
 
 
@@ -29,6 +26,7 @@ class Symbol:
     low: int
     opt: int
     high: int
+    from_data: bool = False
 
     @property
     def size(self) -> Size:
@@ -53,7 +51,9 @@ class Call:
     def text(self) -> str:
         if self.function in ("min", "max"):
             return f"{self.function}({self.left}, {self.right})"
-        left, right = (f"({side})" if " " in str(side) or "*" in str(side) else side for side in (self.left, self.right))
+        left, right = (
+            f"({side})" if " " in str(side) or "*" in str(side) else side for side in (self.left, self.right)
+        )
         return f"({left}{self.function}{right})"
 
 
@@ -153,6 +153,10 @@ class Size:
 
     def __ge__(self, other: Dim) -> Dim:
         return self > other - 1 if isinstance(other, int | Size) else NotImplemented
+
+
+Dim: TypeAlias = int | Size
+Shape: TypeAlias = tuple[Dim, ...]
 
 
 def bounds(dim: Dim) -> tuple[int, int]:

@@ -79,6 +79,11 @@ class Sizes:
         return functools.reduce(function, operands)
 
 
+def is_about_size_one(guard: sympy.Basic) -> bool:
+    """PyTorch's broadcasting and stride code asks if a size is 0 or 1. The answer does not change the graph."""
+    return isinstance(guard, sympy.Ne) and guard.rhs in (0, 1) and "Mod" not in type(guard.lhs).__name__
+
+
 class Fakes:
     """Makes fake tensors and symbolic ints for our sizes, and checks what PyTorch then assumes about them."""
 
@@ -102,15 +107,15 @@ class Fakes:
     def sizes(self) -> Sizes:
         return Sizes({theirs: ours.size for theirs, ours in self._symbols.items()})
 
-    def trace(self, function: Callable[..., Any], args: Sequence[Any], decompositions: Any = None) -> fx.GraphModule:
+    def trace(self, function: Callable[..., Any], args: Sequence[Any], **options: Any) -> fx.GraphModule:
         """The ATen graph of `function` on flat fake `args`, with a `spec` on every node.
 
-        Refuses a function that takes a different path elsewhere in the sizes' ranges.
+        `options` go to `make_fx`. Refuses a function that takes a different path elsewhere in the sizes' ranges.
         """
         symbolic = [self._ints[each] for each in self._symbols.values()]
         with self.mode, enable_python_dispatcher(), torch.no_grad():
             # Each symbol is an argument too, since the tracer can compute only with sizes that it was given.
-            traced = make_fx(lambda *given: function(*given[: len(args)]), decompositions)(*args, *symbolic)
+            traced = make_fx(lambda *given: function(*given[: len(args)]), **options)(*args, *symbolic)
         self.check_guards()
         translate = self.sizes
         for node in traced.graph.nodes:
@@ -127,7 +132,7 @@ class Fakes:
             formula = guard.expr
             used = sorted(formula.free_symbols & self._symbols.keys(), key=str)
             holds = self.sizes.dim(formula)
-            if not used or (holds is not None and sizes.bounds(holds)[0] > 0):
+            if not used or is_about_size_one(formula) or (holds is not None and sizes.bounds(holds)[0] > 0):
                 continue
             ours = [self._symbols[each] for each in used]
             for point in itertools.product(*(_sample(each, len(ours), holds is None) for each in ours)):
@@ -135,7 +140,9 @@ class Fakes:
                 true = formula.subs(zip(used, point, strict=True)) if holds is None else sizes.evaluate(holds, at)
                 if not true:
                     names = {theirs: sympy.Symbol(self._symbols[theirs].name) for theirs in used}
-                    raise Unsupported(f"PyTorch's formula for it assumes {formula.xreplace(names)}, which fails at {at}")
+                    raise Unsupported(
+                        f"PyTorch's formula for it assumes {formula.xreplace(names)}, which fails at {at}"
+                    )
 
     def _factor(self, factor: Symbol | sizes.Call) -> Any:
         if isinstance(factor, sizes.Call):
@@ -143,7 +150,8 @@ class Fakes:
             return functions[factor.function](self.size(factor.left), self.size(factor.right))  # type: ignore[operator]
         if factor not in self._ints:
             # PyTorch would take an example of 0 or 1 for a constant.
-            example, source = max(factor.opt, 2), ConstantSource(f"size{len(self._ints)}")
+            example = factor.opt if factor.opt > 1 else max(factor.high, 2)
+            source = ConstantSource(f"size{len(self._ints)}")
             symbol = self.env.create_symbol(example, source, DimDynamic.DYNAMIC)
             self._ints[factor] = self.env.create_symintnode(symbol, hint=example, source=source)
             self._symbols[symbol] = factor

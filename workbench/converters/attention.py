@@ -1,0 +1,47 @@
+"""Scaled dot-product attention, in the form that TensorRT fuses into one kernel."""
+
+import math
+
+import torch
+
+from workbench.converters.registry import converter
+from workbench.errors import Unsupported
+from workbench.network import ops
+from workbench.network.tensor import Tensor, as_tensor
+
+
+@converter("aten.scaled_dot_product_attention.default")
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+) -> Tensor:
+    if dropout_p:
+        raise Unsupported("attention dropout is random; call model.eval() first")
+    if enable_gqa:
+        k, v = _repeat_heads(k, q), _repeat_heads(v, q)
+    scores = ops.matmul(q, k, transpose_b=True) * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
+    if is_causal:
+        scores = ops.where(ops.arange(q.shape[-2]).unsqueeze(1) < ops.arange(k.shape[-2]), -math.inf, scores)
+    if mask is None or (mask.dtype is torch.bool and _always(mask)):
+        return scores.softmax(-1).to(v.dtype) @ v
+    scores = ops.where(mask, scores, -math.inf) if mask.dtype is torch.bool else scores + mask
+    result = scores.softmax(-1).to(v.dtype) @ v
+    # A query that may see nothing gives zeros, where softmax gives NaN.
+    sees_something = (mask if mask.dtype is torch.bool else mask != -math.inf).any(-1, keepdim=True)
+    return result if _always(sees_something) else ops.where(sees_something, result, as_tensor(0, result.dtype))
+
+
+def _repeat_heads(x: Tensor, q: Tensor) -> Tensor:
+    """Each key or value head serves a group of query heads."""
+    group = q.shape[-3] // x.shape[-3]
+    return x.unsqueeze(-3).expand([*x.shape[:-2], group, *x.shape[-2:]]).flatten(-4, -3)
+
+
+def _always(condition: Tensor) -> bool:
+    return condition.constant is not None and bool(condition.constant.tensor.all())

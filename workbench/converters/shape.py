@@ -1,0 +1,148 @@
+"""Ops that rearrange a tensor's elements."""
+
+import itertools
+from collections.abc import Sequence
+
+from workbench.converters.registry import converter
+from workbench.errors import Unsupported
+from workbench.graph.sizes import Dim, bounds, ceil_divide, equal
+from workbench.network.ops import concat, maximum, stack
+from workbench.network.tensor import Tensor
+
+
+@converter("aten.alias", "aten.clone", "aten.contiguous", "aten.detach", "aten.lift_fresh_copy", "aten.lift_fresh")
+def identity(x: Tensor) -> Tensor:
+    """TensorRT's tensors never change and it chooses their layout, so a copy is the tensor itself."""
+    return x
+
+
+@converter("aten.dropout", "aten.feature_dropout", "aten.alpha_dropout", "aten.feature_alpha_dropout")
+def dropout(x: Tensor, p: float, train: bool) -> Tensor:
+    if train and p > 0:
+        raise Unsupported("dropout is random in training mode; call model.eval() first")
+    return x
+
+
+@converter("aten.view.default", "aten.reshape", "aten._unsafe_view", "aten._reshape_copy", "aten.view_copy.default")
+def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    return x.reshape(shape)
+
+
+@converter("aten.view_as", "aten.reshape_as")
+def reshape_as(x: Tensor, other: Tensor) -> Tensor:
+    return x.reshape(other.shape)
+
+
+@converter("aten.flatten.using_ints")
+def flatten(x: Tensor, start_dim: int, end_dim: int) -> Tensor:
+    return x.flatten(start_dim, end_dim)
+
+
+@converter("aten.unflatten.int")
+def unflatten(x: Tensor, dim: int, sizes: Sequence[Dim]) -> Tensor:
+    return x.reshape([*x.shape[: x.axis(dim)], *sizes, *x.shape[x.axis(dim) + 1 :]])
+
+
+@converter("aten.unsqueeze")
+def unsqueeze(x: Tensor, dim: int) -> Tensor:
+    return x.unsqueeze(dim)
+
+
+@converter("aten.squeeze.default", "aten.squeeze.dim", "aten.squeeze.dims")
+def squeeze(x: Tensor, dims: int | Sequence[int] | None = None) -> Tensor:
+    """Only the axes of size 1 go, so the result's rank must not hang on a dynamic size."""
+    axes = () if dims == [] else x.axes(dims)
+    if any(bounds(equal(x.shape[axis], 1)) == (0, 1) and bounds(x.shape[axis])[0] <= 1 for axis in axes):
+        raise Unsupported("it would remove a dynamic axis only when its size is 1; squeeze the axes that you mean")
+    return x.squeeze([axis for axis in axes if x.shape[axis] == 1])
+
+
+@converter("aten.permute")
+def permute(x: Tensor, dims: Sequence[int]) -> Tensor:
+    return x.permute(dims)
+
+
+@converter("aten.transpose.int", "aten.swapaxes", "aten.swapdims")
+def transpose(x: Tensor, dim0: int, dim1: int) -> Tensor:
+    return x.transpose(dim0, dim1)
+
+
+@converter("aten.t", "aten.numpy_T")
+def reverse_axes(x: Tensor) -> Tensor:
+    return x.permute(range(x.rank)[::-1])
+
+
+@converter("aten.expand", "aten.broadcast_to")
+def expand(x: Tensor, size: Sequence[Dim]) -> Tensor:
+    return x.expand(size)
+
+
+@converter("aten.expand_as")
+def expand_as(x: Tensor, other: Tensor) -> Tensor:
+    return x.expand(other.shape)
+
+
+@converter("aten.repeat")
+def repeat(x: Tensor, repeats: Sequence[Dim]) -> Tensor:
+    """Read a longer window that wraps around each axis."""
+    x = x.with_rank(len(repeats))
+    return x.slice([0] * x.rank, [size * count for size, count in zip(x.shape, repeats, strict=True)], mode="wrap")
+
+
+@converter("aten.roll")
+def roll(x: Tensor, shifts: Sequence[Dim], dims: Sequence[int] = ()) -> Tensor:
+    """Read a full-size window that wraps around each axis."""
+    if not dims or not x.rank:
+        return roll(x.flatten(), shifts[:1], [0]).reshape(x.shape)
+    start: list[Dim] = [0] * x.rank
+    for shift, axis in zip(shifts, dims, strict=True):
+        start[axis] = (start[axis] - shift) % maximum(x.shape[axis], 1)
+    return x.slice(start, x.shape, mode="wrap")
+
+
+@converter("aten.flip")
+def flip(x: Tensor, dims: Sequence[int]) -> Tensor:
+    """Read backwards from the last element."""
+    axes = x.axes(dims) if dims else ()
+    start = [size - 1 if axis in axes else 0 for axis, size in enumerate(x.shape)]
+    return x.slice(start, x.shape, [-1 if axis in axes else 1 for axis in range(x.rank)])
+
+
+@converter("aten.slice.Tensor")
+def slice_axis(x: Tensor, dim: int, start: Dim | None, end: Dim | None, step: Dim) -> Tensor:
+    return x[(slice(None),) * x.axis(dim) + (slice(start, end, step),)]
+
+
+@converter("aten.select.int")
+def select(x: Tensor, dim: int, index: Dim) -> Tensor:
+    return x[(slice(None),) * x.axis(dim) + (index,)]
+
+
+@converter("aten.unbind.int")
+def unbind(x: Tensor, dim: int) -> list[Tensor]:
+    return [select(x, dim, index) for index in range(x.shape[dim])]
+
+
+@converter("aten.split_with_sizes", "aten.split.sizes", "aten.split.default", "aten.unsafe_split_with_sizes")
+def split_with_sizes(x: Tensor, sizes: Sequence[Dim], dim: int) -> list[Tensor]:
+    starts = itertools.accumulate([0, *sizes])
+    return [x.narrow(dim, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
+@converter("aten.split.Tensor", "aten.unsafe_split.Tensor")
+def split(x: Tensor, size: Dim, dim: int) -> list[Tensor]:
+    """The last piece takes what is left."""
+    full_pieces = int(maximum(ceil_divide(x.shape[dim], maximum(size, 1)), 1)) - 1
+    return split_with_sizes(x, [size] * full_pieces + [x.shape[dim] - size * full_pieces], dim)
+
+
+@converter("aten.cat.default", "aten.concat.default", "aten.concatenate.default")
+def cat(parts: Sequence[Tensor], dim: int) -> Tensor:
+    """An empty vector may join tensors of any rank, and still counts for the dtype."""
+    model = max(parts, key=lambda part: (part.shape != (0,), part.rank))
+    return concat([part.reshape(model.shape_with(dim, 0)) if part.shape == (0,) else part for part in parts], dim)
+
+
+@converter("aten.stack.default")
+def stack_tensors(parts: Sequence[Tensor], dim: int) -> Tensor:
+    return stack(parts, dim)

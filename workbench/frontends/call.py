@@ -1,0 +1,116 @@
+"""An example call of the user's model, flattened into named tensors."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from workbench.errors import InputError, UnknownName
+from workbench.frontends import ranges
+from workbench.graph.signature import as_tensor
+
+
+@dataclass
+class Call:
+    function: Callable[..., Any]
+    arguments: dict[str, Any]  # in calling order
+    positional: int  # how many of them go by position
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], inputs: Any) -> Call:
+        """`inputs` is a tensor, a tuple or list of arguments, or a mapping of keyword arguments."""
+        if inputs is None:
+            raise InputError("The model needs example inputs: a tensor, a tuple, or a dict of keyword arguments.")
+        by_name = isinstance(inputs, Mapping)
+        args = () if by_name else tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+        arguments = _name(function, args, dict(inputs) if by_name else {})
+        tensors = {
+            name: pytree.tree_map_only(np.ndarray, lambda array: as_tensor("", array), value)
+            for name, value in arguments.items()
+        }
+        return cls(function, tensors, len(args))
+
+    @property
+    def nestings(self) -> dict[str, pytree.TreeSpec]:
+        return {name: pytree.tree_structure(value) for name, value in self.arguments.items()}
+
+    def leaves(self) -> dict[str, Any]:
+        """A leaf inside an argument is named after its path: `past_0_key`."""
+        found: dict[str, Any] = {}
+        for name, value in self.arguments.items():
+            for path, leaf in pytree.tree_leaves_with_path(value):
+                unique = re.sub(r"\W+", "_", name + pytree.keystr(path)).rstrip("_") if path else name
+                while unique in found or (path and unique in self.arguments):
+                    unique += "_"
+                found[unique] = leaf
+        return found
+
+    def with_leaves(self, leaves: Sequence[Any]) -> Any:
+        """Calls the model with these in place of the example's leaves."""
+        values = pytree.tree_structure(list(self.arguments.values())).unflatten(leaves)
+        keywords = dict(list(zip(self.arguments, values, strict=True))[self.positional :])
+        return self.function(*values[: self.positional], **keywords)
+
+    def dynamic_axes(self, dynamic: Any) -> dict[str, dict[int, Any]]:
+        """The entries of `dynamic` by leaf name and axis."""
+        if hasattr(dynamic, "dynamic_shapes") and isinstance(self.function, torch.nn.Module):  # ShapesCollection
+            values = list(self.arguments.values())
+            keywords = dict(list(self.arguments.items())[self.positional :])
+            dynamic = dynamic.dynamic_shapes(self.function, tuple(values[: self.positional]), keywords)
+        if isinstance(dynamic, tuple | list) and len(dynamic) == len(self.arguments):
+            dynamic = dict(zip(self.arguments, dynamic, strict=True))
+        if not isinstance(dynamic, Mapping):
+            raise InputError(
+                f"`dynamic` must look like {{{next(iter(self.arguments), 'x')!r}: {{0: (min, opt, max)}}}}."
+            )
+        leaves = self.leaves()
+        ranges.check_names(dynamic, [*self.arguments, *leaves])
+        spread = [entry for name, value in self.arguments.items() for entry in _spread(name, value, dynamic.get(name))]
+        return {
+            name: ranges.axes(name, entry if name in self.arguments else dynamic.get(name, entry), leaf.ndim)
+            for (name, leaf), entry in zip(leaves.items(), spread, strict=True)
+            if isinstance(leaf, torch.Tensor)
+        }
+
+
+def _spread(name: str, value: Any, entry: Any) -> Iterator[Any]:
+    """One entry for each leaf of `value`. A mapping of axes on a nested argument goes for all its tensors."""
+    nesting = pytree.tree_structure(value)
+    if nesting.is_leaf() or entry is None or (isinstance(entry, Mapping) and all(isinstance(k, int) for k in entry)):
+        yield from [entry] * nesting.num_leaves
+        return
+    children = pytree.tree_leaves(value, is_leaf=lambda child: child is not value)
+    entries = [entry.get(key) for key in value] if isinstance(entry, Mapping) and isinstance(value, Mapping) else entry
+    if not isinstance(entries, list | tuple) or len(entries) != len(children):
+        raise InputError(f"`dynamic` for {name!r} is not nested like that input.")
+    for child, inner in zip(children, entries, strict=True):
+        yield from _spread(name, child, inner)
+
+
+def _name(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    try:
+        signature = inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
+    except ValueError:  # a builtin, such as torch.where
+        return {f"input_{i}": value for i, value in enumerate(args)} | kwargs
+    parameters = signature.parameters
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        for name in kwargs.keys() - parameters.keys():
+            raise UnknownName("input", name, parameters)
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise InputError(f"The inputs do not fit the model's arguments ({', '.join(parameters)}): {error}.") from None
+    named: dict[str, Any] = {}
+    for name, value in bound.arguments.items():
+        if parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
+            named |= {f"{name}_{i}": each for i, each in enumerate(value)}
+        else:
+            named |= value if parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
+    return named

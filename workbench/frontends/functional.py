@@ -1,0 +1,102 @@
+"""Brings an exported graph to the form that a `Program` promises: flat, functional and free of checks."""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import fx
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils import _pytree as pytree
+
+aten = torch.ops.aten
+CHECKS = {
+    aten._assert_tensor_metadata.default,
+    aten._assert_scalar.default,
+    aten._assert_async.msg,
+    aten._assert_async.default,
+    aten.sym_constrain_range.default,
+    aten.sym_constrain_range_for_size.default,
+}
+
+
+def flat_copy(module: fx.GraphModule) -> fx.Graph:
+    """A copy of the graph with no-grad regions, and regions that turn autocast off, written out in place."""
+    graph = fx.Graph()
+    graph.output(_copy(module, graph, {}))
+    return graph
+
+
+def _copy(module: fx.GraphModule, graph: fx.Graph, values: dict[fx.Node, Any]) -> Any:
+    for node in module.graph.nodes:
+        if node in values:
+            continue
+        args: Any = fx.node.map_arg(node.args, values.__getitem__)
+        if node.op == "output":
+            return args[0]
+        if node.op == "get_attr":
+            values[node] = operator.attrgetter(node.target)(module)
+        elif (start := _region_start(node)) is not None:
+            inner = args[start]
+            values[node] = _copy(
+                inner, graph, dict(zip(inner.graph.find_nodes(op="placeholder"), args[start + 1 :], strict=True))
+            )
+        elif node.target is operator.getitem and isinstance(args[0], list | tuple):
+            values[node] = args[0][args[1]]
+        else:
+            values[node] = graph.node_copy(node, values.__getitem__)
+
+
+def _region_start(node: fx.Node) -> int | None:
+    if node.target is torch.ops.higher_order.wrap_with_set_grad_enabled:
+        return 1
+    return 4 if node.target is torch.ops.higher_order.wrap_with_autocast and not node.args[2] else None
+
+
+def make_functional(graph: fx.Graph) -> bool:
+    """Swaps `relu_` for `relu` and so on. False where that would not do, and PyTorch's slower pass is needed."""
+    position = {node: index for index, node in enumerate(graph.nodes)}
+    sharing: dict[StorageWeakRef, list[fx.Node]] = defaultdict(list)
+    for node in graph.nodes:
+        if node.target is torch.ops.higher_order.wrap_with_autocast:
+            return False
+        if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
+            changed = node.args[0] if node.args else None
+            if not isinstance(changed, fx.Node) or not isinstance(changed.meta.get("val"), torch.Tensor):
+                return False
+            aliases = sharing[StorageWeakRef(changed.meta["val"].untyped_storage())]
+            seen_later = any(position[user] > position[node] for alias in aliases for user in alias.users)
+            twin = _out_of_place(node.target)
+            if twin is None or seen_later or any(alias.op == "placeholder" for alias in aliases) or _promotes(node):
+                return False
+            node.meta["in_place_op"], node.target = str(node.target), twin
+            aliases.clear()
+        for value in pytree.tree_leaves(node.meta.get("val")):
+            if isinstance(value, torch.Tensor):
+                sharing[StorageWeakRef(value.untyped_storage())].append(node)
+    return True
+
+
+def _promotes(node: fx.Node) -> bool:
+    """An in-place op keeps its first operand's dtype, where its twin might not."""
+    values = [each.meta.get("val") for each in node.all_input_nodes]
+    return any(isinstance(x, torch.Tensor) and torch.result_type(values[0], x) != values[0].dtype for x in values)  # type: ignore[arg-type,union-attr]
+
+
+def _out_of_place(op: torch._ops.OpOverload) -> torch._ops.OpOverload | None:
+    name = op._schema.name.split("::")[1]
+    plain = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+    twin = getattr(getattr(aten, plain, None), op._overloadname, None) if op.namespace == "aten" else None
+    if twin is None or twin._schema.is_mutable:
+        return None
+    kinds = [[str(argument.type) for argument in each._schema.arguments] for each in (op, twin)]
+    return twin if kinds[0] == kinds[1] else None
+
+
+def prune(graph: fx.Graph) -> None:
+    """Drops checks, and the ops that no output needs."""
+    for node in reversed(graph.nodes):
+        if node.op == "call_function" and not node.users:
+            graph.erase_node(node)

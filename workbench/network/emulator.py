@@ -1,0 +1,335 @@
+"""Evaluates layers in PyTorch by TensorRT's meaning, its limits included. GPU tests hold it to the real thing."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import torch
+import torch.nn.functional as F
+
+from workbench.errors import EngineError
+from workbench.network import host
+from workbench.network.flavour import TOPK_LIMIT
+from workbench.network.layers import HOST_LAYERS, Constant, Layer, Network
+
+T = torch.Tensor
+Meaning = TypeVar("Meaning", bound=Callable[..., Any])
+MEANINGS: dict[str, Callable[..., Any]] = {}
+# These compute in float32 and round once. The rest only move or compare values.
+_ARITHMETIC = frozenset(
+    "ElementWise Unary Activation Reduce Cumulative SoftMax MatrixMultiply Convolution Deconvolution Pooling "
+    "Normalization Resize GridSample".split()  # noqa: SIM905
+)
+
+
+def run(network: Network, inputs: Mapping[str, T], device: torch.device | str = "cpu") -> dict[str, T]:
+    """The network's outputs by name."""
+    wanted = {value.name for value in network.outputs.values()}
+    found = {name: inputs[name].to(device, value.dtype) for name, value in network.inputs.items() if name in wanted}
+    for layer, results in walk(network, inputs, device):
+        found |= {v.name: result for v, result in zip(layer.outputs, results, strict=True) if v.name in wanted}
+    return {name: found[value.name] for name, value in network.outputs.items()}
+
+
+def walk(network: Network, inputs: Mapping[str, T], device: torch.device | str) -> Iterator[tuple[Layer, list[T]]]:
+    """Each layer with its results. A tensor is dropped after its last use."""
+    values = {name: inputs[name].detach().to(device, value.dtype) for name, value in network.inputs.items()}
+    uses = Counter(value.name for layer in network.layers for value in layer.operands)
+    for layer in network.layers:
+        given: list[Any] = [None if value is None else values[value.name] for value in layer.inputs]
+        if layer.type in HOST_LAYERS:
+            results = host.run(layer, given, torch.device(device))
+        else:
+            try:
+                results = [result.to(device) for result in evaluate(layer.type, given, layer.attributes)]
+            except (IndexError, RuntimeError) as error:
+                if isinstance(error, torch.OutOfMemoryError):
+                    raise
+                raise EngineError(f"Layer {layer.name}, {layer}, cannot run on these inputs: {error}") from error
+        for value in layer.operands:
+            uses[value.name] -= 1
+            if not uses[value.name]:
+                del values[value.name]
+        values |= {v.name: result for v, result in zip(layer.outputs, results, strict=True) if uses[v.name]}
+        yield layer, results
+
+
+def evaluate(kind: str, inputs: Sequence[T | None], attributes: Mapping[str, Any]) -> list[T]:
+    """One layer's results."""
+    half = next((x.dtype for x in inputs if x is not None and x.dtype in (torch.float16, torch.bfloat16)), None)
+    if half and kind in _ARITHMETIC:
+        wide = evaluate(kind, [x.float() if x is not None and x.dtype is half else x for x in inputs], attributes)
+        return [x.to(half) if x.is_floating_point() else x for x in wide]
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        results = MEANINGS[kind](*inputs, **attributes)
+    return [results] if isinstance(results, T) else list(results)
+
+
+def meaning(kind: str) -> Callable[[Meaning], Meaning]:
+    def register(function: Meaning) -> Meaning:
+        MEANINGS[kind] = function
+        return function
+
+    return register
+
+
+@meaning("Constant")
+def _constant(weights: Constant, values: str = "") -> T:
+    return weights.tensor
+
+
+@meaning("Shape")
+def _shape(x: T) -> T:
+    return torch.tensor(x.shape, dtype=torch.int64)
+
+
+@meaning("Cast")
+def _cast(x: T, to_type: torch.dtype) -> T:
+    return x.to(to_type)
+
+
+def _divide(a: T, b: T) -> T:
+    return a / b if a.is_floating_point() else torch.div(a, b, rounding_mode="trunc")
+
+
+def _floor_divide(a: T, b: T) -> T:
+    return (a / b).floor() if a.is_floating_point() else a // b
+
+
+_ELEMENTWISE: dict[str, Callable[[T, T], T]] = {
+    "SUM": torch.add,
+    "SUB": torch.sub,
+    "PROD": torch.mul,
+    "DIV": _divide,
+    "FLOOR_DIV": _floor_divide,
+    "POW": torch.pow,
+    "MAX": torch.maximum,
+    "MIN": torch.minimum,
+    "AND": torch.logical_and,
+    "OR": torch.logical_or,
+    "XOR": torch.logical_xor,
+    "EQUAL": torch.eq,
+    "GREATER": torch.gt,
+    "LESS": torch.lt,
+}
+
+
+@meaning("ElementWise")
+def _elementwise(a: T, b: T, op: str) -> T:
+    return _ELEMENTWISE[op](a, b)
+
+
+@meaning("Unary")
+def _unary(x: T, op: str) -> Any:
+    return getattr(torch, {"RECIP": "reciprocal", "NOT": "logical_not"}.get(op, op.lower()))(x)
+
+
+@meaning("Activation")
+def _activation(x: T, type: str, alpha: float = 0.0, beta: float = 0.0) -> T:
+    functions: dict[str, Callable[[], T]] = {
+        "RELU": x.relu,
+        "SIGMOID": x.sigmoid,
+        "TANH": x.tanh,
+        "LEAKY_RELU": lambda: F.leaky_relu(x, alpha),
+        "ELU": lambda: F.elu(x, alpha),
+        "CLIP": lambda: x.clamp(alpha, beta),
+        "HARD_SIGMOID": lambda: (alpha * x + beta).clamp(0, 1),
+        "GELU_ERF": lambda: F.gelu(x),
+        "GELU_TANH": lambda: F.gelu(x, approximate="tanh"),
+    }
+    return functions[type]()
+
+
+@meaning("Select")
+def _select(condition: T, a: T, b: T) -> T:
+    return torch.where(condition, a, b)
+
+
+@meaning("Shuffle")
+def _shuffle(
+    x: T,
+    dims: T | None = None,
+    *,
+    first_transpose: Sequence[int] | None = None,
+    reshape_dims: Sequence[int] | None = None,
+    zero_is_placeholder: bool = True,
+) -> T:
+    x = x if first_transpose is None else x.permute(*first_transpose)
+    shape = reshape_dims if dims is None else dims.tolist()
+    if shape is None:
+        return x
+    return x.reshape([x.shape[axis] if size == 0 and zero_is_placeholder else size for axis, size in enumerate(shape)])
+
+
+@meaning("Slice")
+def _slice(x: T, *inputs: T | None, mode: str, **fixed: Sequence[int]) -> T:
+    parts = zip(("start", "shape", "stride"), inputs, strict=False)
+    windows = list(zip(*(fixed[name] if given is None else given.tolist() for name, given in parts), strict=True))
+    if any(count == 0 for _, count, _ in windows):
+        return x.new_empty([count for _, count, _ in windows])
+    for axis, (start, count, stride) in enumerate(windows):
+        size, last = x.shape[axis], start + (count - 1) * stride
+        inside = min(start, last) >= 0 and max(start, last) < size
+        if inside and stride >= 0:
+            x = x[(slice(None),) * axis + (slice(start, last + 1, stride or 1),)]
+            x = x.expand(*x.shape[:axis], count, *x.shape[axis + 1 :])
+            continue
+        index = start + stride * torch.arange(count, device=x.device)
+        if mode == "WRAP":
+            index %= size
+        elif mode == "CLAMP":
+            index = index.clamp(0, size - 1)
+        elif mode == "REFLECT":
+            index = size - 1 - (index % max(2 * size - 2, 1) - (size - 1)).abs()
+        elif mode == "FILL":
+            fill: Any = inputs[3]
+            x = torch.cat([x, fill.expand(*x.shape[:axis], 1, *x.shape[axis + 1 :])], axis)
+            index = index.where((index >= 0) & (index < size), size)
+        elif not inside:
+            raise IndexError(f"it reads {start} to {last} of an axis of {size}")
+        x = x.index_select(axis, index)
+    return x
+
+
+@meaning("Concatenation")
+def _concatenation(*parts: T, axis: int) -> T:
+    return torch.cat(parts, axis)
+
+
+def _inside(index: T, size: int) -> T:
+    """TensorRT leaves the result open for an index outside its axis, and on a GPU PyTorch would abort."""
+    if ((index < 0) | (index >= size)).any():
+        raise IndexError(f"an index lies outside an axis of {size}")
+    return index.long()
+
+
+@meaning("Gather")
+def _gather(x: T, index: T, mode: str, axis: int) -> T:
+    index = _inside(index, x.shape[axis])
+    if mode == "ELEMENT":
+        return x.gather(axis, index)
+    return x.index_select(axis, index.flatten()).reshape((*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]))
+
+
+@meaning("Scatter")
+def _scatter(x: T, index: T, values: T, mode: str, axis: int = 0) -> T:
+    if mode == "ELEMENT":
+        return x.scatter(axis, _inside(index, x.shape[axis]), values)
+    return x.index_put(
+        tuple(_inside(part, size) for part, size in zip(index.unbind(-1), x.shape, strict=False)), values
+    )
+
+
+@meaning("Reduce")
+def _reduce(x: T, op: str, axes: Sequence[int], keep_dims: bool) -> T:
+    if op in ("MAX", "MIN") and any(x.shape[axis] == 0 for axis in axes):
+        info = None if x.is_floating_point() else torch.iinfo(x.dtype)
+        identity = {"MAX": info.min if info else -torch.inf, "MIN": info.max if info else torch.inf}[op]
+        return torch.full_like(x.sum(tuple(axes), keep_dims), identity, dtype=x.dtype)
+    if op == "PROD":
+        for axis in sorted(axes, reverse=True):
+            x = x.prod(axis, keep_dims, dtype=x.dtype)
+        return x
+    functions: dict[str, Callable[..., T]] = {"SUM": torch.sum, "AVG": torch.mean, "MAX": torch.amax, "MIN": torch.amin}
+    return functions[op](x, tuple(axes), keep_dims).to(x.dtype)
+
+
+@meaning("TopK")
+def _top_k(x: T, count: T | None = None, *, op: str, axes: Sequence[int], k: int = 0) -> tuple[T, T]:
+    [axis], k = axes, k if count is None else int(count)
+    if k > min(TOPK_LIMIT, x.shape[axis]):
+        raise IndexError(f"k is {k}, for an axis of {x.shape[axis]} and a limit of {TOPK_LIMIT}")
+    # TensorRT promises no place for NaN. Ranking it lowest, unlike PyTorch, shows up converters that rely on one.
+    key = x.masked_fill(x.isnan(), -torch.inf) if x.is_floating_point() else x
+    indices = key.argsort(dim=axis, descending=op == "MAX", stable=True).narrow(axis, 0, k)
+    return x.gather(axis, indices), indices.int()
+
+
+@meaning("Cumulative")
+def _cumulative(x: T, dim: T, op: str, exclusive: bool, reverse: bool) -> T:
+    axis = int(dim)
+    if reverse:
+        return _cumulative(x.flip(axis), dim, op, exclusive, False).flip(axis)
+    if exclusive and x.shape[axis]:
+        x = x.roll(1, axis).index_fill(axis, torch.tensor(0, device=x.device), 0)
+    return x.cumsum(axis, dtype=x.dtype)
+
+
+@meaning("SoftMax")
+def _softmax(x: T, axes: Sequence[int]) -> T:
+    return x.softmax(axes[0])
+
+
+@meaning("Fill")
+def _fill(shape: T, start: T, step: T, operation: str, to_type: torch.dtype) -> T:
+    return start + step * torch.arange(int(shape), dtype=to_type, device=step.device)
+
+
+@meaning("MatrixMultiply")
+def _matrix_multiply(a: T, b: T, op0: str, op1: str) -> T:
+    return (a.mT if op0 == "TRANSPOSE" else a) @ (b.mT if op1 == "TRANSPOSE" else b)
+
+
+def _margins(settings: Mapping[str, Any], sign: int) -> list[int]:
+    pairs = zip(reversed(settings["pre_padding"]), reversed(settings["post_padding"]), strict=True)
+    return [sign * amount for pair in pairs for amount in pair]
+
+
+def _convolve(x: T, kernel: T, bias: T | None, settings: Mapping[str, Any], transposed: bool) -> T:
+    zeros = [0] * (x.ndim - 2)
+    stride, dilation, groups = settings["stride_nd"], settings["dilation_nd"], settings["num_groups"]
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        return torch.convolution(x, kernel, bias, stride, zeros, dilation, transposed, zeros, groups)
+
+
+@meaning("Convolution")
+def _convolution(x: T, kernel: T, bias: T | None, **settings: Any) -> T:
+    return _convolve(F.pad(x, _margins(settings, 1)), kernel, bias, settings, transposed=False)
+
+
+@meaning("Deconvolution")
+def _deconvolution(x: T, kernel: T, bias: T | None, **settings: Any) -> T:
+    return F.pad(_convolve(x, kernel, bias, settings, transposed=True), _margins(settings, -1))
+
+
+@meaning("Pooling")
+def _pooling(x: T, type: str, average_count_excludes_padding: bool, **settings: Sequence[int]) -> Any:
+    window = settings["window_size_nd"], settings["stride_nd"], settings["padding_nd"]
+    if type == "MAX":
+        return getattr(F, f"max_pool{x.ndim - 2}d")(x, *window)
+    return getattr(F, f"avg_pool{x.ndim - 2}d")(x, *window, count_include_pad=not average_count_excludes_padding)
+
+
+@meaning("Normalization")
+def _normalization(x: T, scale: T, shift: T, axes: Sequence[int], epsilon: float) -> T:
+    return F.layer_norm(x, x.shape[axes[0] :], eps=epsilon) * scale + shift
+
+
+@meaning("Resize")
+def _resize(
+    x: T, sizes: T | None = None, *, resize_mode: str, coordinate_transformation: str, shape: Sequence[int] = ()
+) -> T:
+    for axis, new in enumerate(shape if sizes is None else sizes.tolist()):
+        if (old := x.shape[axis]) == new:
+            continue
+        index = torch.arange(new, device=x.device, dtype=torch.float64)
+        position = {
+            "ASYMMETRIC": index * old / new,
+            "HALF_PIXEL": (index + 0.5) * old / new - 0.5,
+            "ALIGN_CORNERS": index * (old - 1) / max(new - 1, 1),
+        }[coordinate_transformation].clamp(0, old - 1)
+        below = x.index_select(axis, position.long())
+        if resize_mode == "LINEAR":
+            weight = position.frac().to(x.dtype).reshape(-1, *[1] * (x.ndim - axis - 1))
+            below = below * (1 - weight) + x.index_select(axis, (position.long() + 1).clamp(max=old - 1)) * weight
+        x = below
+    return x
+
+
+@meaning("GridSample")
+def _grid_sample(x: T, grid: T, interpolation_mode: str, align_corners: bool, sample_mode: str) -> T:
+    mode = {"NEAREST": "nearest", "LINEAR": "bilinear", "CUBIC": "bicubic"}[interpolation_mode]
+    padding = {"FILL": "zeros", "CLAMP": "border", "REFLECT": "reflection"}[sample_mode]
+    return F.grid_sample(x, grid, mode, padding, align_corners)

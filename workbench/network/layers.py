@@ -1,0 +1,142 @@
+"""Layers as data: what a step records, the emulator evaluates and TensorRT is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from workbench.graph.program import Spec
+from workbench.graph.sizes import Shape, linear
+
+# These run in Python between two engines.
+HOST_LAYERS = frozenset({"PyTorch", "ReadSize"})
+SMALL_CONSTANT = 64
+
+
+class Constant:
+    """A tensor that is known while converting. It is computed on first use, so that stepping copies no weights."""
+
+    def __init__(self, make: Callable[[], torch.Tensor], is_weight: bool = False) -> None:
+        self._make = make
+        self.is_weight = is_weight  # comes from the model's weights, so its values stay out of traces
+        self.casts: dict[torch.dtype, Constant] = {}  # shared, so that tied weights stay tied
+
+    @cached_property
+    def tensor(self) -> torch.Tensor:
+        return self._make().detach()
+
+    def __repr__(self) -> str:
+        return "weights" if self.is_weight else "constant"
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Value:
+    """A tensor in the network."""
+
+    name: str
+    dtype: torch.dtype
+    shape: Shape
+    constant: Constant | None = None
+
+    def __repr__(self) -> str:
+        return str(Spec(self.dtype, self.shape))
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Layer:
+    """Types, attributes and input positions are TensorRT's own. Its enums are strings, and its axis masks tuples."""
+
+    name: str
+    type: str
+    inputs: tuple[Value | None, ...]
+    outputs: tuple[Value, ...]
+    attributes: dict[str, Any]
+    step: str
+    line: int | None = None  # of the converter that emitted it
+    substep: int | None = None
+    is_shape: bool = False
+
+    @property
+    def operands(self) -> list[Value]:
+        return [value for value in self.inputs if value is not None]
+
+    def __repr__(self) -> str:
+        arguments = [*map(repr, self.operands), *(f"{name}={value}" for name, value in self.attributes.items())]
+        return f"{self.type}({', '.join(arguments)}) -> {', '.join(map(repr, self.outputs))}"
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Layers in running order, with named outputs. Its inputs are the values that it reads and does not make."""
+
+    layers: Sequence[Layer]
+    outputs: Mapping[str, Value] = field(default_factory=dict)
+
+    @classmethod
+    def link(cls, layers: Iterable[Layer], aliases: Mapping[str, Value], outputs: Mapping[str, Value]) -> Network:
+        """Joins steps. `aliases` gives the value behind each of their results; repeated sizes and constants merge."""
+        merged: dict[str, Value] = {}
+        seen: dict[Any, Layer] = {}
+
+        def resolve(value: Value) -> Value:
+            passed = []
+            while value.name in aliases and value.name not in merged:
+                passed.append(value.name)
+                value = aliases[value.name]
+            value = merged.get(value.name, value)
+            merged.update(dict.fromkeys(passed, value))
+            return value
+
+        linked = []
+        for layer in layers:
+            layer = replace(layer, inputs=tuple(None if value is None else resolve(value) for value in layer.inputs))
+            if layer.is_shape or layer.type == "Constant":
+                first = seen.setdefault(_identity(layer), layer)
+                if first is not layer:
+                    merged[layer.outputs[0].name] = first.outputs[0]
+                    continue
+            linked.append(layer)
+        return cls(linked).computing({name: resolve(value) for name, value in outputs.items()})
+
+    def computing(self, outputs: Mapping[str, Value], given: Callable[[Value], bool] = lambda _: False) -> Network:
+        """The part that `outputs` need, going no further back than the values that are `given`."""
+        needed = {value.name for value in outputs.values()}
+        kept = []
+        for layer in reversed(self.layers):
+            if any(value.name in needed and not given(value) for value in layer.outputs):
+                kept.append(layer)
+                needed.update(value.name for value in layer.operands)
+        return Network(kept[::-1], outputs)
+
+    @cached_property
+    def inputs(self) -> dict[str, Value]:
+        made = {value.name for layer in self.layers for value in layer.outputs}
+        read = [*(value for layer in self.layers for value in layer.operands), *self.outputs.values()]
+        return {value.name: value for value in read if value.name not in made}
+
+
+def engine_dtype(dtype: torch.dtype) -> torch.dtype:
+    """TensorRT has no float64. Where the user chose a lower precision, PyTorch casts at the boundary."""
+    return torch.float32 if dtype is torch.float64 else dtype
+
+
+def read_symbols(shapes: Iterable[Shape], tensors: Iterable[torch.Tensor]) -> dict[str, int]:
+    """The symbols' values that the real sizes of `tensors` give away."""
+    return {
+        line[0].name: (size - line[2]) // line[1]
+        for shape, tensor in zip(shapes, tensors, strict=True)
+        for dim, size in zip(shape, tensor.shape, strict=True)
+        if not isinstance(dim, int) and (line := linear(dim))
+    }
+
+
+def _identity(layer: Layer) -> Any:
+    [output] = layer.outputs
+    if layer.type == "Constant":
+        contents = layer.attributes.get("values") or layer.attributes["weights"]
+        return output.dtype, output.shape, contents
+    return layer.type, tuple(value.name for value in layer.operands), tuple(layer.attributes.items())

@@ -1,0 +1,87 @@
+"""An op with no converter as a small graph of simpler ones, by PyTorch's decompositions or the op's own rule."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch._refs
+from torch import fx
+from torch._decomp import decomposition_table
+from torch.utils import _pytree as pytree
+
+from workbench.errors import Unsupported
+from workbench.frontends import functional
+from workbench.graph.program import SourceOp, on_device
+from workbench.graph.sizes import Shape, Size, Symbol
+from workbench.graph.symbolic import Fakes
+from workbench.network.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class _TensorType:
+    dtype: torch.dtype
+    shape: Shape
+
+
+def find(target: Any) -> Callable[..., Any] | None:
+    if isinstance(target, SourceOp):
+        return target.rule
+    if not isinstance(target, torch._ops.OpOverload):
+        return None
+    return functools.partial(_composite, target) if target._can_decompose() else decomposition_table.get(target)
+
+
+def _composite(op: torch._ops.OpOverload, *args: Any, **kwargs: Any) -> Any:
+    """An op that PyTorch itself defines by others."""
+    with torch._C.DisableTorchFunction():  # or the tracer would record this call, and not what it does
+        return op.decompose(*args, **kwargs)
+
+
+def trace(target: Any, args: Any, kwargs: Any) -> tuple[fx.GraphModule, list[Any]]:
+    """The graph, and the values for its placeholders."""
+    leaves, nesting = pytree.tree_flatten((args, kwargs))
+    # The type is part of the key, since 1, 1.0 and True are equal.
+    described = tuple((type(x), _TensorType(x.dtype, x.shape) if isinstance(x, Tensor) else x) for x in leaves)
+    module, symbols = _trace(target, nesting, described)
+    return module, [*(x for x in leaves if isinstance(x, Tensor | Size)), *(symbol.size for symbol in symbols)]
+
+
+@functools.lru_cache(512)
+def _trace(target: Any, nesting: pytree.TreeSpec, described: tuple[Any, ...]) -> tuple[fx.GraphModule, list[Symbol]]:
+    function = target if isinstance(target, SourceOp) else find(target)
+    assert function is not None
+    leaves = [leaf for _, leaf in described]
+
+    def run(*given: Any) -> Any:
+        rest = iter(given)
+        filled = [
+            next(rest) if isinstance(x, _TensorType | Size) else on_device(x, torch.device("cpu")) for x in leaves
+        ]
+        args, kwargs = nesting.unflatten(filled)
+        if (result := function(*args, **kwargs)) is NotImplemented:
+            raise Unsupported("there is no converter for these arguments, and PyTorch has no decomposition for them")
+        return result
+
+    def attempt(function: Callable[..., Any], **options: Any) -> tuple[fx.GraphModule, list[Symbol]]:
+        fakes = Fakes()
+        stand_ins = [
+            fakes.size(x) if isinstance(x, Size) else fakes.tensor(x.dtype, x.shape)
+            for x in leaves
+            if isinstance(x, _TensorType | Size)
+        ]
+        return fakes.trace(function, stand_ins, **options), fakes.symbols
+
+    # Tracing before dispatch keeps whole ops, such as `linear`, that have converters of their own.
+    module, symbols = attempt(run, pre_dispatch=True)
+    if not functional.make_functional(module.graph):
+        module, symbols = attempt(torch.func.functionalize(run))
+        if not functional.make_functional(module.graph):
+            raise Unsupported("its decomposition changes a tensor in place")
+    functional.prune(module.graph)
+    for node in module.graph.nodes:
+        node.meta = {"spec": node.meta["spec"]}
+    return module, symbols
