@@ -24,6 +24,10 @@ _HOMES = {
     "Tensor": "network.tensor",
     "Engine": "runtime.engine",
     "Step": "steps.step",
+    "load": "views.saved",
+    "load_engine": "runtime.engine",
+    "jvp": "derivatives",
+    "vjp": "derivatives",
 }
 
 __all__ = [

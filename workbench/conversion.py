@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -26,6 +27,13 @@ from workbench.steps.step import Blocker, Step
 from workbench.steps.stepper import Stepper
 
 _BLOCKERS_SHOWN = 3  # for each op and reason
+
+
+def _later(module: str, name: str) -> Callable[..., Any]:
+    def method(self: Conversion, *args: Any, **kwargs: Any) -> Any:
+        return getattr(importlib.import_module(f"workbench.{module}"), name)(self, *args, **kwargs)
+
+    return method
 
 
 class Conversion:
@@ -166,6 +174,26 @@ class Conversion:
     def family(self) -> str:
         """The same for conversions that are likely to share compiled kernels."""
         return cache.key(self.program.name, [op_name(node.target) for node in self.program.ops])
+
+    measure = _later("measure.measurement", "measure")
+    diagnose = _later("measure.diagnosis", "diagnose")
+    check = _later("measure.diagnosis", "check_step")
+    fix_precision = _later("measure.repair", "fix_precision")
+    with_fp32 = _later("measure.repair", "with_fp32")
+    sweep = _later("measure.sweep", "sweep")
+    repro = _later("measure.repro", "repro")
+    path = _later("showing", "path")
+    ancestors = _later("showing", "ancestors")
+    descendants = _later("showing", "descendants")
+    save = _later("showing", "save")
+    widget = _later("showing", "widget")
+    to_graphviz = _later("showing", "to_graphviz")
+    step_html = _later("showing", "step_html")
+    _repr_mimebundle_ = _later("showing", "display_bundle")
+    region = _later("regions.queries", "region")
+    affected = _later("regions.queries", "affected")
+    tiles = _later("regions.queries", "tiles")
+    index_expression = _later("regions.queries", "index_expression")
 
     # Staying in step with views
 
