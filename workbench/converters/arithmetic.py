@@ -38,14 +38,32 @@ def div(a: Tensor, b: Operand) -> Tensor:
     return a / b
 
 
-@converter("aten.pow.Tensor_Scalar")
-def power(x: Tensor, exponent: Scalar) -> Tensor:
-    """Small whole powers are products, which are exact for integers too."""
-    x = x.to(result_type(x, exponent))
-    if not isinstance(exponent, Tensor) and exponent in (2, 3):
-        wide = x.widen() if x.is_float else x
-        return wide * wide if exponent == 2 else wide * wide * wide
-    return x**exponent
+@converter("aten.pow.Tensor_Scalar", "aten.pow.Tensor_Tensor", "aten.pow.Scalar")
+def power(x: Operand, exponent: Operand) -> Tensor:
+    """Small whole powers are products. The POW layer takes only floats, so integers are multiplied out too."""
+    dtype = result_type(x, exponent)
+    if not dtype.is_floating_point:
+        return _integer_power(as_tensor(x, dtype).as_number(), exponent).to(dtype)
+    x = as_tensor(x, torch.float32)
+    if isinstance(exponent, int | float) and exponent in (1, 2, 3):
+        return _integer_power(x, int(exponent))
+    if isinstance(exponent, float) and abs(exponent) == 0.5:
+        return x.sqrt() if exponent > 0 else 1 / x.sqrt()
+    return x ** as_tensor(exponent, torch.float32)
+
+
+def _integer_power(x: Tensor, exponent: Operand) -> Tensor:
+    """By repeated squaring."""
+    if isinstance(exponent, int):
+        if exponent < 2:
+            return x if exponent else ops.full(x.shape, 1, x.dtype)
+        even = _integer_power(x * x, exponent // 2)
+        return even * x if exponent % 2 else even
+    exponent = as_tensor(exponent, torch.int64)
+    result, square, rest = as_tensor(1, x.dtype), x, abs(exponent)
+    for _ in range(torch.iinfo(x.dtype).bits - 1):
+        result, square, rest = ops.where(rest % 2 == 1, result * square, result), square * square, rest // 2
+    return ops.where((exponent < 0) & (abs(x) != 1), 0, result)
 
 
 @converter("aten.maximum.default", "aten.max.other")
@@ -60,5 +78,30 @@ def minimum(a: Tensor, b: Tensor) -> Tensor:
 
 @converter("aten.clamp.default", "aten.clamp.Tensor", "aten.clip.default", "aten.clip.Tensor")
 def clamp(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
-    x = x if low is None else ops.maximum(x, low)
-    return x if high is None else ops.minimum(x, high)
+    dtype = result_type(x, *(bound for bound in (low, high) if bound is not None))
+    return ops.clamp(x.to(dtype), low, high)
+
+
+@converter("aten.clamp_min.default", "aten.clamp_min.Tensor")
+def clamp_min(x: Tensor, low: Operand) -> Tensor:
+    return ops.maximum(x, low)
+
+
+@converter("aten.clamp_max.default", "aten.clamp_max.Tensor")
+def clamp_max(x: Tensor, high: Operand) -> Tensor:
+    return ops.minimum(x, high)
+
+
+@converter("aten.fmax.default")
+def fmax(a: Tensor, b: Tensor) -> Tensor:
+    return ops.where(b.isnan() | (a > b), a, b)
+
+
+@converter("aten.fmin.default")
+def fmin(a: Tensor, b: Tensor) -> Tensor:
+    return ops.where(b.isnan() | (a < b), a, b)
+
+
+@converter("aten.square.default")
+def square(x: Tensor) -> Tensor:
+    return x.as_number() * x

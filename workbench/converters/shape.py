@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from workbench.converters.registry import converter
 from workbench.errors import Unsupported
-from workbench.graph.sizes import Dim, bounds, ceil_divide, equal
+from workbench.graph.sizes import Dim, bounds, ceil_divide, equal, product
 from workbench.network.ops import concat, maximum, stack
 from workbench.network.tensor import Tensor
 
@@ -146,3 +146,42 @@ def cat(parts: Sequence[Tensor], dim: int) -> Tensor:
 @converter("aten.stack.default")
 def stack_tensors(parts: Sequence[Tensor], dim: int) -> Tensor:
     return stack(parts, dim)
+
+
+@converter("aten.chunk.default", "aten.unsafe_chunk.default")
+def chunk(x: Tensor, count: int, dim: int) -> list[Tensor]:
+    """A short axis gives fewer pieces. Export has guarded that their number is the same at every size."""
+    size, longest = ceil_divide(x.shape[dim], count), bounds(x.shape[dim])[1]
+    pieces = int(ceil_divide(longest, ceil_divide(longest, count))) if longest else count
+    return split_with_sizes(x, [size] * (pieces - 1) + [x.shape[dim] - size * (pieces - 1)], dim)
+
+
+@converter("aten.movedim.int", "aten.moveaxis.int")
+def movedim(x: Tensor, source: int, destination: int) -> Tensor:
+    return x.movedim(source, destination)
+
+
+@converter("aten.tile.default")
+def tile(x: Tensor, repeats: Sequence[Dim]) -> Tensor:
+    return repeat(x, [1] * (x.rank - len(repeats)) + list(repeats))
+
+
+@converter("aten.repeat_interleave.self_int")
+def repeat_interleave(x: Tensor, count: Dim, dim: int | None, output_size: Dim | None) -> Tensor:
+    x, axis = (x.flatten(), 0) if dim is None else (x, x.axis(dim))
+    x = x.unsqueeze(axis + 1)
+    return x.expand(x.shape_with(axis + 1, count)).flatten(axis, axis + 1)
+
+
+@converter("aten.pixel_shuffle.default")
+def pixel_shuffle(x: Tensor, factor: int) -> Tensor:
+    *batch, channels, height, width = x.shape
+    blocks = x.reshape([product(batch) * (channels // factor**2), factor, factor, height, width])
+    return blocks.permute([0, 3, 1, 4, 2]).reshape([*batch, channels // factor**2, height * factor, width * factor])
+
+
+@converter("aten.pixel_unshuffle.default")
+def pixel_unshuffle(x: Tensor, factor: int) -> Tensor:
+    *batch, channels, height, width = x.shape
+    blocks = x.reshape([product(batch) * channels, height // factor, factor, width // factor, factor])
+    return blocks.permute([0, 2, 4, 1, 3]).reshape([*batch, channels * factor**2, height // factor, width // factor])

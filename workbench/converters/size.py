@@ -7,9 +7,20 @@ from typing import Any
 import torch
 
 from workbench.converters.registry import converter
+from workbench.errors import Unsupported
 from workbench.graph import sizes
 from workbench.graph.sizes import Dim
 from workbench.network.tensor import Tensor, as_tensor
+
+
+def scaled(size: Dim, factor: float) -> Dim:
+    """`int(size * factor)`."""
+    if isinstance(size, int):
+        return int(size * factor)
+    top, bottom = factor.as_integer_ratio()
+    if bottom > 2**20:
+        raise Unsupported(f"{size} * {factor} has no exact formula in integers")
+    return size * top // bottom
 
 
 @converter("aten.sym_size.int")

@@ -13,11 +13,13 @@ from workbench.graph.sizes import Dim, Size, bounds
 from workbench.network import block
 from workbench.network.block import is_static
 from workbench.network.flavour import TOPK_LIMIT
-from workbench.network.tensor import Operand, Tensor, aligned, as_tensor, elementwise, emit, matmul, result_type
+from workbench.network.tensor import Operand, Tensor, as_tensor, elementwise, emit, matmul, result_type
+from workbench.network.tensor import select as where
 
 __all__ = [
     "arange",
     "as_tensor",
+    "clamp",
     "concat",
     "convolution",
     "deconvolution",
@@ -54,10 +56,9 @@ def minimum(a: Any, b: Any) -> Any:
     return elementwise("MIN", a, b) if Tensor in (type(a), type(b)) else sizes.minimum(a, b)
 
 
-def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
-    dtype = result_type(a, b)
-    inputs, shape = aligned(condition.to(torch.bool), as_tensor(a, dtype), as_tensor(b, dtype))
-    return emit("Select", inputs, dtype, shape)
+def clamp(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
 
 
 def full(shape: Sequence[Dim], value: Operand, dtype: torch.dtype | None = None) -> Tensor:
@@ -158,7 +159,11 @@ def pool(
     padding: Sequence[int],
     count_padding: bool = True,
 ) -> Tensor:
-    """One Pooling layer, "MAX" or "AVERAGE", over the two or three axes after the channels. It rounds sizes down."""
+    """One Pooling layer, "MAX" or "AVERAGE", over the last one to three axes. It rounds sizes down."""
+    if x.rank == len(window) + 1:  # the layer needs a batch axis
+        return pool(kind, x.unsqueeze(0), window, stride, padding, count_padding).squeeze(0)
+    if len(window) == 1:  # and two spatial ones
+        return pool(kind, x.unsqueeze(3), [*window, 1], [*stride, 1], [*padding, 0], count_padding).squeeze(3)
     spans = zip(x.shape[2:], window, stride, padding, strict=True)
     shape = (*x.shape[:2], *((size + 2 * pad - span) // step + 1 for size, span, step, pad in spans))
     names = ("window_size_nd", "stride_nd", "padding_nd")

@@ -167,6 +167,8 @@ class Tensor(Value):
         parts = {"start": tuple(start), "shape": tuple(size), "stride": tuple(stride or [1] * self.rank)}
         if parts == {"start": (0,) * self.rank, "shape": self.shape, "stride": (1,) * self.rank}:
             return self
+        if mode == "fill" and 0 in self.shape:
+            return as_tensor(fill, self.dtype).expand(size)
         inputs: list[Value | None] = [self]
         inputs += [None if is_static(dims) else block.current().vector(dims) for dims in parts.values()]
         inputs += [as_tensor(fill, self.dtype)] if mode == "fill" else []
@@ -278,6 +280,9 @@ class Tensor(Value):
 
     def floor(self) -> Tensor:
         return self.unary("FLOOR") if self.is_float else self
+
+    def trunc(self) -> Tensor:
+        return select(self < 0, self.unary("CEIL"), self.floor()) if self.is_float else self
 
     def isnan(self) -> Tensor:
         return self.unary("ISNAN") if self.is_float else as_tensor(False).expand(self.shape)
@@ -433,6 +438,13 @@ def elementwise(op: str, a: Operand, b: Operand, dtype: torch.dtype | None = Non
     if op in _COMPARISONS:
         return emit("ElementWise", inputs, torch.bool, shape, op=op)
     return emit("ElementWise", inputs, working, shape, op=op).to(dtype)
+
+
+def select(condition: Tensor, a: Operand, b: Operand) -> Tensor:
+    """As `torch.where`."""
+    dtype = result_type(a, b)
+    inputs, shape = aligned(condition.to(torch.bool), as_tensor(a, dtype), as_tensor(b, dtype))
+    return emit("Select", inputs, dtype, shape)
 
 
 def _fits(operand: Operand, dtype: torch.dtype) -> bool:

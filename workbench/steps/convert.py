@@ -295,8 +295,13 @@ def _kind(dtype: torch.dtype) -> tuple[bool, bool, bool]:
 
 
 def _agree(ours: sizes.Dim, theirs: sizes.Dim | None) -> bool:
-    """Two formulas for one size can look different, so they are compared where every dynamic size is at its largest."""
+    """Two formulas for one size can look different, so they are compared at the largest sizes.
+
+    PyTorch's may hold only for some of them, such as the odd ones, and the engine refuses the others.
+    """
     if theirs is None or ours == theirs or any(symbol.from_data for symbol in sizes.symbols(ours)):
         return True
-    largest = {symbol.name: symbol.high for symbol in sizes.symbols(ours, theirs)}
-    return sizes.evaluate(ours, largest) == sizes.evaluate(theirs, largest)
+    symbols = set(sizes.symbols(ours, theirs))
+    steps_down = range(1 if isinstance(ours, int) else 64)
+    points = ({symbol.name: max(symbol.high - down, symbol.low) for symbol in symbols} for down in steps_down)
+    return any(sizes.evaluate(ours, point) == sizes.evaluate(theirs, point) for point in points)

@@ -11,6 +11,7 @@ import torch
 import torch._refs
 from torch import fx
 from torch._decomp import decomposition_table
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from workbench.errors import Unsupported
@@ -19,6 +20,12 @@ from workbench.graph.program import SourceOp, on_device
 from workbench.graph.sizes import Shape, Size, Symbol
 from workbench.graph.symbolic import Fakes
 from workbench.network.tensor import Tensor
+
+# Those whose own ATen form writes in place, or depends on strides.
+_PRIMS: dict[Any, Callable[..., Any]] = {
+    torch.ops.prims.convert_element_type.default: lambda x, dtype: x.to(dtype),
+    torch.ops.prims.view_of.default: torch.ops.aten.alias.default,
+}
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,22 @@ def find(target: Any) -> Callable[..., Any] | None:
         return target.rule
     if not isinstance(target, torch._ops.OpOverload):
         return None
+    if target.namespace == "prims":
+        return _in_aten(target)
     return functools.partial(_composite, target) if target._can_decompose() else decomposition_table.get(target)
+
+
+def _in_aten(prim: Any) -> Callable[..., Any]:
+    """PyTorch's decompositions speak in "prims", each of which knows how ATen says it."""
+    return _PRIMS.get(prim) or prim.impl_aten  # type: ignore[no-any-return]
+
+
+class _WithoutPrims(TorchFunctionMode):
+    """Keeps prims out of a traced graph, since PyTorch cannot rid one that has them of in-place ops."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_prim = getattr(function, "namespace", None) == "prims"
+        return (_in_aten(function) if is_prim else function)(*args, **kwargs or {})
 
 
 def _composite(op: torch._ops.OpOverload, *args: Any, **kwargs: Any) -> Any:
@@ -62,7 +84,9 @@ def _trace(target: Any, nesting: pytree.TreeSpec, described: tuple[Any, ...]) ->
             next(rest) if isinstance(x, _TensorType | Size) else on_device(x, torch.device("cpu")) for x in leaves
         ]
         args, kwargs = nesting.unflatten(filled)
-        if (result := function(*args, **kwargs)) is NotImplemented:
+        with _WithoutPrims():
+            result = function(*args, **kwargs)
+        if result is NotImplemented:
             raise Unsupported("there is no converter for these arguments, and PyTorch has no decomposition for them")
         return result
 

@@ -1,0 +1,146 @@
+"""Resizing and sampling, at PyTorch's own coordinates. The Resize layer serves only where it has the same ones."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from workbench.converters.registry import converter
+from workbench.converters.size import scaled
+from workbench.errors import Unsupported
+from workbench.graph.sizes import Dim, bounds, ceil_divide, equal
+from workbench.network import ops
+from workbench.network.tensor import Tensor, as_tensor, emit
+
+Scales = Sequence[float | None]
+
+
+def _step(old: Dim, new: Dim, scale: float | None, align_corners: bool = False) -> Tensor:
+    """The distance between two samples. A given scale factor counts, even where the new size was rounded."""
+    if align_corners:
+        return as_tensor(old - 1) / ops.maximum(new - 1, 1)
+    return as_tensor(1 / scale) if scale else as_tensor(old) / new
+
+
+def _coordinates(old: Dim, new: Dim, scale: float | None, align_corners: bool) -> Tensor:
+    index, step = ops.arange(new, torch.float32), _step(old, new, scale, align_corners)
+    return step * index if align_corners else step * (index + 0.5) - 0.5
+
+
+def _blend(x: Tensor, axis: int, at: Tensor, weights: Tensor) -> Tensor:
+    """Each new element is a weighted sum of old ones. `at` and `weights` are [new, taps]."""
+    taps = x.take(axis, ops.clamp(at.to(torch.int32), 0, x.shape[axis] - 1))
+    return (taps * weights[(..., *[None] * (x.rank - 1 - axis))]).sum(axis + 1)
+
+
+def _triangle(distance: Tensor) -> Tensor:
+    return ops.maximum(1 - abs(distance), 0)
+
+
+def _cubic(distance: Tensor, a: float) -> Tensor:
+    d = abs(distance)
+    return ops.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, ops.where(d < 2, (((d - 5) * d + 8) * d - 4) * a, 0))
+
+
+def nearest(x: Tensor, size: Sequence[Dim], scales: Scales, offset: float) -> Tensor:
+    """Doubling is free of rounding, so the layer can do it. Other ratios hang on how float32 rounds."""
+    axes = list(zip(x.shape[2:], size, scales, strict=True))
+    if x.is_float and all(any(new == old * k and scale in (None, k) for k in (1, 2, 4, 8)) for old, new, scale in axes):
+        return ops.resize(x, [*x.shape[:2], *size], "NEAREST", "ASYMMETRIC")
+    for axis, (old, new, scale) in enumerate(axes, 2):
+        at = ((ops.arange(new, torch.float32) + offset) * _step(old, new, scale)).to(torch.int32)
+        x = x.take(axis, ops.minimum(at, old - 1))
+    return x
+
+
+def linear(x: Tensor, size: Sequence[Dim], scales: Scales, align_corners: bool) -> Tensor:
+    axes = list(zip(x.shape[2:], size, scales, strict=True))
+    if align_corners and all(bounds(new)[0] > 1 for new in size):
+        return ops.resize(x, [*x.shape[:2], *size], "LINEAR", "ALIGN_CORNERS")
+    if not align_corners and all(not scale or (scale % 1 == 0 and new == old * int(scale)) for old, new, scale in axes):
+        return ops.resize(x, [*x.shape[:2], *size], "LINEAR", "HALF_PIXEL")
+    for axis, (old, new, scale) in enumerate(axes, 2):
+        at = ops.maximum(_coordinates(old, new, scale, align_corners), 0)
+        at = ops.where(as_tensor(equal(old, new)), ops.arange(new), at)[
+            :, None
+        ]  # an axis that keeps its size is copied
+        taps = at.floor() + ops.arange(2)
+        x = _blend(x, axis, taps, _triangle(at - taps))
+    return x
+
+
+def cubic(x: Tensor, size: Sequence[Dim], scales: Scales, align_corners: bool) -> Tensor:
+    for axis, (old, new, scale) in enumerate(zip(x.shape[2:], size, scales, strict=True), 2):
+        at = _coordinates(old, new, scale, align_corners)[:, None]
+        taps = at.floor() + (ops.arange(4) - 1)
+        x = _blend(x, axis, taps, _cubic(at - taps, -0.75))
+    return x
+
+
+def antialiased(x: Tensor, size: Sequence[Dim], scales: Scales, align_corners: bool, radius: int) -> Tensor:
+    """When shrinking, the filter widens to cover all that lies between two samples."""
+    for axis, (old, new, scale) in enumerate(zip(x.shape[2:], size, scales, strict=True), 2):
+        if old == new:
+            continue
+        step = _step(old, new, scale, align_corners)
+        centre, width = step * (ops.arange(new, torch.float32)[:, None] + 0.5), ops.maximum(step, 1)
+        count = 2 * radius * ceil_divide(old, ops.maximum(new - align_corners, 1)) + 1
+        taps = ops.maximum((centre - width * radius + 0.5).floor(), 0) + ops.arange(count)
+        distance = (taps - centre + 0.5) / width
+        weights = ops.where(taps < old, _triangle(distance) if radius == 1 else _cubic(distance, -0.5), 0)
+        total = weights.sum(1, keepdim=True)
+        x = _blend(x, axis, taps, ops.where(total == 0, 0, weights / total))
+    return x
+
+
+def _new_size(x: Tensor, size: Sequence[Dim] | None, scales: Sequence[float] | None) -> tuple[Sequence[Dim], Scales]:
+    if scales is None:
+        return size or (), [None] * (x.rank - 2)
+    return [scaled(old, scale) for old, scale in zip(x.shape[2:], scales, strict=True)], scales
+
+
+def _register_nearest(name: str, offset: float) -> None:
+    @converter(f"aten.{name}.vec")
+    def upsample_nearest(x: Tensor, size: Sequence[Dim] | None, scales: Sequence[float] | None) -> Tensor:
+        return nearest(x, *_new_size(x, size, scales), offset)
+
+    @converter(f"aten.{name}.default")
+    def upsample_nearest_to(x: Tensor, size: Sequence[Dim], *scales: float | None) -> Tensor:
+        return nearest(x, size, scales, offset)
+
+
+def _register(name: str, resample: Callable[..., Tensor]) -> None:
+    @converter(f"aten.{name}.vec")
+    def upsample(x: Tensor, size: Sequence[Dim] | None, align_corners: bool, factors: Sequence[float] | None) -> Tensor:
+        size, scales = _new_size(x, size, factors)
+        return upsample_to(x, size, align_corners, *scales)
+
+    @converter(f"aten.{name}.default")
+    def upsample_to(x: Tensor, size: Sequence[Dim], align_corners: bool, *scales: float | None) -> Tensor:
+        if not x.is_float:
+            raise Unsupported("PyTorch interpolates integers in a fixed-point format of its own; cast to float first")
+        return resample(x, size, scales, align_corners)
+
+
+for _count in (1, 2, 3):
+    _register_nearest(f"upsample_nearest{_count}d", offset=0)
+    _register_nearest(f"_upsample_nearest_exact{_count}d", offset=0.5)
+for _name in ("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"):
+    _register(_name, linear)
+_register("upsample_bicubic2d", cubic)
+_register("_upsample_bilinear2d_aa", functools.partial(antialiased, radius=1))
+_register("_upsample_bicubic2d_aa", functools.partial(antialiased, radius=2))
+
+
+@converter("aten.grid_sampler.default", "aten.grid_sampler_2d.default")
+def grid_sample(x: Tensor, grid: Tensor, interpolation: int, padding: int, align_corners: bool) -> Any:
+    """In float32, since a half cannot tell the pixels of a large image apart."""
+    if x.rank != 4:
+        return NotImplemented
+    shape = (*x.shape[:2], *grid.shape[1:3])
+    modes = {
+        "interpolation_mode": ("LINEAR", "NEAREST", "CUBIC")[interpolation],
+        "sample_mode": ("FILL", "CLAMP", "REFLECT")[padding],
+    }
+    return emit("GridSample", [x.widen(), grid.widen()], torch.float32, shape, **modes, align_corners=align_corners)
