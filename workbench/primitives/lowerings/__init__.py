@@ -1,0 +1,16 @@
+"""ATen ops in primitives. A rule takes the op's own arguments, and its result is cast to the op's dtype."""
+
+from workbench.primitives.lowerings import arithmetic, creation, indexing, layers, reduction, shape, windows
+from workbench.primitives.lowerings.table import RULES, lowering
+
+__all__ = [
+    "RULES",
+    "arithmetic",
+    "creation",
+    "indexing",
+    "layers",
+    "lowering",
+    "reduction",
+    "shape",
+    "windows",
+]

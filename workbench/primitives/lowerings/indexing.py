@@ -1,0 +1,123 @@
+"""Reading and writing at indices that are tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from workbench.errors import Unsupported
+from workbench.graph.sizes import Dim
+from workbench.primitives import ops
+from workbench.primitives.compound import along, axis_of, flatten, narrow, opaque, positions
+from workbench.primitives.lowerings.table import as_value, lowering
+from workbench.primitives.ops import cast, select, shape_with
+from workbench.primitives.value import Operand, Value, broadcast, compare, fill_const, reshape, same
+
+
+def take(x: Value, index: Value, axis: int) -> Value:
+    """Whole slices: `index` takes the axis's place in the shape."""
+    return reshape(ops.gather(x, flatten(index), axis), shape_with(x.shape, axis, *index.shape))
+
+
+@lowering("aten.embedding.default")
+def embedding(weight: Value, index: Value, padding_idx: int, scale_grad_by_freq: bool, sparse: bool) -> Value:
+    """The padding row is read, but gets no gradient."""
+    if scale_grad_by_freq:
+        raise Unsupported("scale_grad_by_freq asks for something other than the derivative")
+    rows = take(weight, index, 0)
+    if padding_idx < 0:
+        return rows
+    return select(compare(reshape(index, (*index.shape, 1)), padding_idx, "eq"), ops.stop_gradient(rows), rows)
+
+
+@lowering("aten.index_select.default")
+def index_select(x: Value, dim: int, index: Value) -> Value:
+    return ops.gather(x, flatten(index), dim) if x.ndim else x
+
+
+def _cropped(x: Value, shape: Sequence[Dim], but: int | None = None) -> Value:
+    for axis, size in enumerate(shape):
+        x = x if axis == but or same(size, x.shape[axis]) else narrow(x, axis, 0, size)
+    return x
+
+
+def _with_axis(x: Value) -> Value:
+    return x if x.ndim else reshape(x, [1])
+
+
+@lowering("aten.gather.default")
+def gather(x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
+    axis = axis_of(x, dim)
+    return reshape(ops.gather(_cropped(_with_axis(x), index.shape, axis), _with_axis(index), axis), index.shape)
+
+
+@lowering("aten.scatter_add.default")
+def scatter_add(x: Value, dim: int, index: Value, source: Value) -> Value:
+    axis, whole, index = axis_of(x, dim), _with_axis(x), _with_axis(index)
+    part = _cropped(whole, index.shape, axis)
+    added = ops.scatter_add(part, _cropped(_with_axis(source), index.shape), index, axis)
+    return reshape(ops.slice_assign(whole, added, range(part.ndim), [0] * part.ndim, part.shape), x.shape)
+
+
+@lowering("aten.index_add.default")
+def index_add(x: Value, dim: int, index: Value, source: Value, alpha: float) -> Value:
+    source = source if alpha == 1 else source * alpha
+    return reshape(ops.scatter_add(_with_axis(x), _with_axis(source), flatten(index), dim), x.shape)
+
+
+def _overwrite(x: Value, y: Value, index: Value, axis: int) -> Value:
+    """Where an index repeats, the last write wins."""
+    order = broadcast(positions(index, axis) + 1, index.shape)
+    nothing = fill_const(shape_with(index.shape, axis, x.shape[axis]), 0, torch.int64)
+    arguments = (nothing, axis, cast(index, torch.int64), order)
+    [writer] = opaque(torch.ops.aten.scatter.src, arguments, {}, (torch.int64, nothing.shape))
+    return select(writer > 0, ops.gather(y, ops.maximum(writer - 1, 0), axis), x)
+
+
+@lowering("aten.scatter.src", "aten.scatter.value")
+def scatter(x: Value, dim: int, index: Value, source: Operand) -> Value:
+    axis, whole, index = axis_of(x, dim), _with_axis(x), _with_axis(index)
+    part, y = _cropped(whole, index.shape, axis), as_value(source, x.dtype)
+    written = _overwrite(part, _cropped(y, index.shape) if y.ndim else broadcast(y, index.shape), index, axis)
+    return reshape(ops.slice_assign(whole, written, range(part.ndim), [0] * part.ndim, part.shape), x.shape)
+
+
+def _flat_index(x: Value, indices: Sequence[Value | None]) -> tuple[list[int], int, Value, Value]:
+    """The indexed axes as one: the order of the axes, where that one is, `x` in that form, and the index into it."""
+    given: dict[int, Value] = {}
+    axis = 0
+    for each in indices:
+        if each is not None and each.dtype is torch.bool:
+            raise Unsupported("a boolean index makes a size that depends on the data; use torch.where")
+        if each is not None:
+            each = cast(each, torch.int64)
+            given[axis] = select(each < 0, each + x.shape[axis], each)
+        axis += 1
+    axes = list(given)
+    flat = given[axes[0]]
+    for axis in axes[1:]:
+        flat = flat * x.shape[axis] + given[axis]
+    together = axes[-1] - axes[0] + 1 == len(axes)
+    order = list(range(x.ndim)) if together else [*axes, *(axis for axis in range(x.ndim) if axis not in given)]
+    first = order.index(axes[0])
+    return order, first, flatten(ops.transpose(x, order), first, first + len(axes) - 1), flat
+
+
+@lowering("aten.index.Tensor", "aten._unsafe_index.Tensor")
+def index(x: Value, indices: Sequence[Value | None]) -> Value:
+    _, axis, x, flat = _flat_index(x, indices)
+    return take(x, flat, axis)
+
+
+@lowering("aten.index_put.default", "aten._unsafe_index_put.default")
+def index_put(x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool) -> Any:
+    mask = indices[-1]
+    if mask is not None and mask.dtype is torch.bool and len(indices) == 1 and values.ndim <= x.ndim - mask.ndim:
+        mask = reshape(mask, mask.shape + (1,) * (x.ndim - mask.ndim))
+        return select(mask, x + values if accumulate else values, x)
+    order, axis, merged, flat = _flat_index(x, indices)
+    y = broadcast(cast(values, x.dtype), shape_with(merged.shape, axis, *flat.shape))
+    flat = flatten(flat)
+    y, flat = reshape(y, shape_with(merged.shape, axis, flat.shape[0])), along(flat, axis, merged.ndim)
+    written = ops.scatter_add(merged, y, flat, axis) if accumulate else _overwrite(merged, y, flat, axis)
+    return ops.transpose(reshape(written, [x.shape[i] for i in order]), [order.index(i) for i in range(x.ndim)])
