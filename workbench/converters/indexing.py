@@ -1,11 +1,11 @@
 """Reading elements at indices that are tensors."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
 from workbench.converters.registry import converter
+from workbench.converters.selection import coordinates
 from workbench.graph.sizes import Dim
 from workbench.network import ops
 from workbench.network.tensor import Tensor
@@ -32,20 +32,29 @@ def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
     return x.with_rank(1).gather(dim, index.with_rank(max(x.rank, 1))).reshape(index.shape)
 
 
+def join_indices(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[list[int], int, Tensor, Tensor]:
+    """Makes the indexed axes one. Gives the new order of the axes, that axis, `x` in that form, and the flat index."""
+    per_axis: list[Tensor | None] = []
+    for each in indices:
+        per_axis += coordinates(each) if each is not None and each.dtype is torch.bool else [each]
+    given = {axis: wrapped(each, x.shape[axis]) for axis, each in enumerate(per_axis) if each is not None}
+    first, *others = given
+    flat = given[first]
+    for axis in others:
+        flat = flat * x.shape[axis] + given[axis]
+    if max(given) - first == len(others):
+        return list(range(x.rank)), first, x.flatten(first, max(given)), flat
+    order = [*given, *(axis for axis in range(x.rank) if axis not in given)]  # axes that were apart come first
+    return order, 0, x.permute(order).flatten(0, len(others)), flat
+
+
 @converter("aten.index.Tensor", "aten._unsafe_index.Tensor")
-def index(x: Tensor, indices: Sequence[Tensor | None]) -> Any:
-    """The indexed axes become one, read at one flat index. If they were apart, the result's axes come first."""
-    given = {axis: each for axis, each in enumerate(indices) if each is not None}
-    if any(each.dtype is torch.bool for each in given.values()):
-        return NotImplemented
-    axes = list(given)
-    flat = wrapped(given[axes[0]], x.shape[axes[0]])
-    for axis in axes[1:]:
-        flat = flat * x.shape[axis] + wrapped(given[axis], x.shape[axis])
-    if axes[-1] - axes[0] + 1 == len(axes):
-        return x.flatten(axes[0], axes[-1]).take(axes[0], flat)
-    return (
-        x.permute([*axes, *(axis for axis in range(x.rank) if axis not in given)])
-        .flatten(0, len(axes) - 1)
-        .take(0, flat)
-    )
+def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    """A mask stands for the coordinates of its true elements."""
+    _, axis, merged, flat = join_indices(x, indices)
+    return merged.take(axis, flat)
+
+
+@converter("aten.take.default")
+def take(x: Tensor, index: Tensor) -> Tensor:
+    return x.flatten().take(0, wrapped(index, x.numel))

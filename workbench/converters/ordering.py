@@ -4,9 +4,11 @@ import math
 
 import torch
 
+from workbench.converters.long_sort import long_argsort
 from workbench.converters.registry import converter
-from workbench.graph.sizes import Dim
+from workbench.graph.sizes import Dim, bounds
 from workbench.network import ops
+from workbench.network.flavour import TOPK_LIMIT
 from workbench.network.tensor import Tensor
 
 
@@ -24,6 +26,8 @@ def first_extreme(x: Tensor, dim: int | None, keepdim: bool, largest: bool) -> T
 
 def ranked(x: Tensor, k: Dim, dim: int, largest: bool) -> Tensor:
     """The positions of the first `k` elements in order."""
+    if bounds(k)[1] > TOPK_LIMIT:
+        return long_argsort(x, dim, largest).narrow(dim, 0, k)
     if not x.is_float:
         return ops.top_k(x.as_number(), k, dim, largest)[1]
     # TopK has no place for NaN. It passes for infinity, and a second ranking settles the order of those two.

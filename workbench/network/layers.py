@@ -41,6 +41,7 @@ class Value:
     dtype: torch.dtype
     shape: Shape
     constant: Constant | None = None
+    repeats: tuple[int, ...] = ()  # the axes along which `expand` repeated it
 
     def __repr__(self) -> str:
         return str(Spec(self.dtype, self.shape))

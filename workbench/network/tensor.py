@@ -33,7 +33,7 @@ class Tensor(Value):
 
     @classmethod
     def of(cls, value: Value) -> Tensor:
-        return cls(value.name, value.dtype, value.shape, value.constant)
+        return cls(value.name, value.dtype, value.shape, value.constant, value.repeats)
 
     @property
     def rank(self) -> int:
@@ -151,7 +151,8 @@ class Tensor(Value):
         target = [old if new == -1 else new for old, new in zip(x.shape, shape, strict=True)]
         # A stride of 0 reads one element again and again.
         stride = [1 if old == new else old > 1 for old, new in zip(x.shape, target, strict=True)]
-        return x.slice([0] * x.rank, target, [int(step) if isinstance(step, bool) else step for step in stride])
+        x = x.slice([0] * x.rank, target, [int(step) if isinstance(step, bool) else step for step in stride])
+        return Tensor(x.name, x.dtype, x.shape, x.constant, tuple(i for i, step in enumerate(stride) if step == 0))
 
     # Reading and writing elements
 

@@ -100,7 +100,7 @@ class _Work:
                 return value
             if value.constant is None:
                 aliases[label] = value
-            return Tensor(label, value.dtype, value.shape, value.constant)
+            return Tensor(label, value.dtype, value.shape, value.constant, value.repeats)
 
         layers = self.block.layers
         fell_back = any(layer.type == "PyTorch" for layer in layers)

@@ -132,5 +132,5 @@ def _interchangeable(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(_interchangeable, a, b))
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         from_data = any(symbol.from_data for symbol in symbols(*a.shape))
-        return not from_data and (a.dtype, a.shape, a.constant) == (b.dtype, b.shape, b.constant)
+        return not from_data and (a.dtype, a.shape, a.constant, a.repeats) == (b.dtype, b.shape, b.constant, b.repeats)
     return False
