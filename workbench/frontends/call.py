@@ -13,8 +13,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError, UnknownName
-from workbench.frontends import ranges
-from workbench.graph.signature import as_tensor
+from workbench.frontends import caches, ranges
+from workbench.graph.signature import as_tensor, instances
 
 
 @dataclass
@@ -22,6 +22,7 @@ class Call:
     function: Callable[..., Any]
     arguments: dict[str, Any]  # in calling order
     positional: int  # how many of them go by position
+    updated: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, function: Callable[..., Any], inputs: Any) -> Call:
@@ -53,10 +54,20 @@ class Call:
         return found
 
     def with_leaves(self, leaves: Sequence[Any]) -> Any:
-        """Calls the model with these in place of the example's leaves."""
+        """Calls the model with these in place of the example's leaves, and notes which arguments it updates."""
         values = pytree.tree_structure(list(self.arguments.values())).unflatten(leaves)
+        before = [pytree.tree_leaves(value) for value in values]
         keywords = dict(list(zip(self.arguments, values, strict=True))[self.positional :])
-        return self.function(*values[: self.positional], **keywords)
+        returned = self.function(*values[: self.positional], **keywords)
+        self.updated = tuple(
+            name
+            for name, value, old in zip(self.arguments, values, before, strict=True)
+            if caches.is_cache(value) and _tensor_ids(old) != _tensor_ids(pytree.tree_leaves(value))
+        )
+        for name, value in zip(self.arguments, values, strict=True):
+            if name in self.updated and [each is value for each in instances(type(value), returned)] != [True]:
+                raise InputError(f"The model updates {name!r}, so it must return that cache, and no other of its type.")
+        return returned
 
     def dynamic_axes(self, dynamic: Any) -> dict[str, dict[int, Any]]:
         """The entries of `dynamic` by leaf name and axis."""
@@ -78,6 +89,10 @@ class Call:
             for (name, leaf), entry in zip(leaves.items(), spread, strict=True)
             if isinstance(leaf, torch.Tensor)
         }
+
+
+def _tensor_ids(leaves: Sequence[Any]) -> list[int]:
+    return [id(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
 
 def _spread(name: str, value: Any, entry: Any) -> Iterator[Any]:

@@ -16,7 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError
-from workbench.frontends import ranges, source_lines
+from workbench.frontends import caches, ranges, source_lines
 from workbench.frontends.call import Call
 from workbench.frontends.exported import Boundary, to_program
 from workbench.graph.program import Program
@@ -49,6 +49,7 @@ def load(model: Callable[..., Any], inputs: Any, dynamic: Any) -> Program:
     owner = getattr(model, "__self__", model)
     if isinstance(owner, nn.Module):
         _refuse_training(owner)
+    caches.register()
     call = Call.of(model, inputs)
     leaves = call.leaves()
     examples = {name: leaf.detach() for name, leaf in leaves.items() if isinstance(leaf, torch.Tensor)}
@@ -75,11 +76,13 @@ def load(model: Callable[..., Any], inputs: Any, dynamic: Any) -> Program:
             exported = torch.export.export(
                 flat, (traced,), dynamic_shapes=(shapes,) if any(shapes) else None, strict=False
             )
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(_explain(error, list(examples))) from error
     names = {(name, axis): getattr(dim, "root", dim).__name__ for name, dims in zip(examples, shapes, strict=True)
              for axis, dim in dims.items() if isinstance(dim, Dim)}  # fmt: skip
-    boundary = Boundary(call.nestings, leaves, flat.result_nesting(), asked, names)
+    boundary = Boundary(call.nestings, leaves, flat.result_nesting(), asked, names, call.updated)
     program = to_program(exported, getattr(model, "__name__", type(model).__name__).strip("<>"), boundary, "model")
     return replace(program, eager=model)
 

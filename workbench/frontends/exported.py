@@ -17,7 +17,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError
-from workbench.frontends import functional, source_lines
+from workbench.frontends import functional, items, recurrent, source_lines
 from workbench.frontends.call import Call
 from workbench.frontends.ranges import MAX_SIZE, OPEN_RANGE_GROWTH, Range
 from workbench.graph import sizes
@@ -36,6 +36,7 @@ class Boundary:
     results: pytree.TreeSpec
     asked: dict[tuple[str, int], Range] = field(default_factory=dict)  # by input and axis
     symbol_names: dict[tuple[str, int], str] = field(default_factory=dict)
+    updated: tuple[str, ...] = ()
 
 
 def read(path: str | os.PathLike[str]) -> ExportedProgram:
@@ -87,6 +88,9 @@ def to_program(exported: ExportedProgram, name: str, boundary: Boundary, root: s
     guards = _guards(graph, inputs, translate)
     mutated = _order_outputs(graph, exported, placeholders)
     functional.prune(graph)
+    recurrent.restore(graph)
+    results = items.return_numbers(graph, boundary.results, translate)
+    items.mark_sizes(graph)
     for node, _ in placeholders:
         if not node.users and node not in tensors and node not in mutated:
             graph.erase_node(node)
@@ -106,13 +110,16 @@ def to_program(exported: ExportedProgram, name: str, boundary: Boundary, root: s
             "origin": node.meta.get("origin") or _origin(node, root),
             "spec": translate.spec(node.meta.get("val")),
         }
+        if "embedding_bag" in str(node.target) and isinstance(node.meta["spec"], list):
+            node.meta["spec"][1:] = [None] * 3  # these serve only gradients, and their shapes depend on the device
 
     leaves = tuple(
         _input(name, inputs[name].meta["spec"]) if name in inputs else Fixed(name, leaf)
         for name, leaf in boundary.leaves.items()
     )
     state = {node.name: weights.pop(node.name).clone() for node in mutated if node.name in weights}
-    signature = Signature(boundary.parameters, leaves, boundary.results, guards, tuple(n.name for n in mutated), state)
+    changed = tuple(node.name for node in mutated)
+    signature = Signature(boundary.parameters, leaves, results, guards, changed, state, boundary.updated)
     signature.check(examples | state)
     return Program(name, graph, weights, signature, {name: each.clone() for name, each in examples.items()} | state)
 
@@ -218,7 +225,7 @@ def _origin(node: fx.Node, root: str) -> Origin:
     path = re.sub(r"@\d+$", "", _inside(path, root))
     source = source_lines.from_stack_trace(node.meta.get("stack_trace"))
     return Origin(
-        node.meta.get("in_place_op") or op_name(node.target), path, str(kind).rpartition(".")[2] if path else "", source
+        node.meta.get("written_op") or op_name(node.target), path, str(kind).rpartition(".")[2] if path else "", source
     )
 
 

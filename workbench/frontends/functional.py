@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import fx
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
+
+from workbench.frontends import branches
 
 aten = torch.ops.aten
 CHECKS = {
@@ -23,13 +26,16 @@ CHECKS = {
 
 
 def flat_copy(module: fx.GraphModule) -> fx.Graph:
-    """A copy of the graph with no-grad regions, and regions that turn autocast off, written out in place."""
+    """A copy of the graph with branches, no-grad regions and regions that turn autocast off written out in place."""
     graph = fx.Graph()
     graph.output(_copy(module, graph, {}))
     return graph
 
 
 def _copy(module: fx.GraphModule, graph: fx.Graph, values: dict[fx.Node, Any]) -> Any:
+    def write_out(inner: fx.GraphModule, operands: Sequence[Any]) -> Any:
+        return _copy(inner, graph, dict(zip(inner.graph.find_nodes(op="placeholder"), operands, strict=True)))
+
     for node in module.graph.nodes:
         if node in values:
             continue
@@ -39,10 +45,9 @@ def _copy(module: fx.GraphModule, graph: fx.Graph, values: dict[fx.Node, Any]) -
         if node.op == "get_attr":
             values[node] = operator.attrgetter(node.target)(module)
         elif (start := _region_start(node)) is not None:
-            inner = args[start]
-            values[node] = _copy(
-                inner, graph, dict(zip(inner.graph.find_nodes(op="placeholder"), args[start + 1 :], strict=True))
-            )
+            values[node] = write_out(args[start], args[start + 1 :])
+        elif node.target is torch.ops.higher_order.cond:
+            values[node] = branches.inline(graph, node, args, write_out)
         elif node.target is operator.getitem and isinstance(args[0], list | tuple):
             values[node] = args[0][args[1]]
         else:
@@ -71,7 +76,7 @@ def make_functional(graph: fx.Graph) -> bool:
             twin = _out_of_place(node.target)
             if twin is None or seen_later or any(alias.op == "placeholder" for alias in aliases) or _promotes(node):
                 return False
-            node.meta["in_place_op"], node.target = str(node.target), twin
+            node.meta["written_op"], node.target = str(node.target), twin
             aliases.clear()
         for value in pytree.tree_leaves(node.meta.get("val")):
             if isinstance(value, torch.Tensor):

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch.fx import traceback as fx_traceback
 
+from workbench.frontends import recurrent
 from workbench.graph.program import SourceLine
 
 _TORCH = str(Path(torch.__file__).parent)
@@ -31,6 +32,8 @@ class RecordLines(torch.overrides.TorchFunctionMode):
         self._outermost = sys._getframe(1)
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # in a branch of torch.cond, where Dynamo keeps the lines
+            return func(*args, **(kwargs or {}))
         frames = []
         frame: FrameType | None = sys._getframe(1)
         while frame and frame is not self._outermost:
@@ -44,7 +47,7 @@ class RecordLines(torch.overrides.TorchFunctionMode):
             file, line, name = chosen
             text = f'File "{file}", line {line}, in {name}\n    {linecache.getline(file, line).strip()}\n'
             fx_traceback.set_stack_trace([text])
-        return func(*args, **(kwargs or {}))
+        return recurrent.stand_in(func, args)(*args, **(kwargs or {}))
 
 
 @functools.lru_cache(4096)

@@ -41,6 +41,12 @@ class Guard:
     text: str
 
 
+class Bound(dict[str, torch.Tensor]):
+    """A call's tensors by input name."""
+
+    arguments: Mapping[str, Any]  # as they were passed
+
+
 @dataclass(frozen=True)
 class Signature:
     parameters: dict[str, pytree.TreeSpec]  # each argument's nesting, in calling order
@@ -51,6 +57,8 @@ class Signature:
     mutated: tuple[str, ...] = ()
     # Buffers that it changes, also listed in `mutated`: inputs of the graph that the caller does not pass.
     state: dict[str, torch.Tensor] = field(default_factory=dict)
+    # Arguments that are objects, such as a key-value cache, which the model updates and returns.
+    updated: tuple[str, ...] = ()
 
     @classmethod
     def flat(cls, inputs: Sequence[Input], results: int | None) -> Signature:
@@ -73,7 +81,8 @@ class Signature:
             given = self._python_signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise InputError(f"The model takes ({', '.join(self.parameters)}): {error}.") from None
-        tensors = {}
+        tensors = Bound()
+        tensors.arguments = given
         leaves = iter(self.leaves)
         for name, nesting in self.parameters.items():
             expected = [next(leaves) for _ in range(nesting.num_leaves)]
@@ -131,12 +140,21 @@ class Signature:
         count = len(outputs) - len(self.mutated)
         for name, value in zip(self.mutated, outputs[count:], strict=True):
             tensors[name].detach().copy_(value)
-        return self.results.unflatten(outputs[:count])
+        results = self.results.unflatten(outputs[:count])
+        for name in self.updated if isinstance(tensors, Bound) else ():
+            passed = tensors.arguments[name]  # type: ignore[attr-defined]
+            [new] = instances(type(passed), results)
+            passed.__dict__ = vars(new)
+        return results
 
     @cached_property
     def _python_signature(self) -> inspect.Signature:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         return inspect.Signature([inspect.Parameter(name, kind, default=None) for name in self.parameters])
+
+
+def instances(kind: type, tree: Any) -> list[Any]:
+    return [each for each in pytree.tree_leaves(tree, is_leaf=lambda each: type(each) is kind) if type(each) is kind]
 
 
 def as_tensor(name: str, value: Any) -> torch.Tensor:

@@ -1,0 +1,36 @@
+import pytest
+import torch
+from torch import nn
+
+import workbench as wb
+from tests.support import check
+
+LAYERS = {
+    "lstm": lambda: nn.LSTM(3, 4, 2, bidirectional=True, batch_first=True),
+    "projected lstm": lambda: nn.LSTM(3, 4, bias=False, proj_size=2),
+    "gru": lambda: nn.GRU(3, 4, 2, bidirectional=True),
+    "tanh": lambda: nn.RNN(3, 4, bias=False),
+    "relu": lambda: nn.RNN(3, 4, nonlinearity="relu", batch_first=True),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_dynamic_batch_and_length(backend, name):
+    dynamic = {"input": {0: (1, 3, 5), 1: (1, 3, 5)}}
+    others = [torch.randn(1, 5, 3), torch.randn(5, 1, 3)]
+    conversion = check(LAYERS[name]().eval(), torch.randn(3, 4, 3), backend, dynamic, others)
+    assert sum(step.op.endswith(".input") for step in conversion.steps) == 1
+
+
+def test_a_given_state_and_no_batch(backend):
+    check(nn.LSTM(3, 4).eval(), (torch.randn(6, 3), (torch.randn(1, 4), torch.randn(1, 4))), backend)
+
+
+def test_cells(backend):
+    check(nn.LSTMCell(3, 4), torch.randn(2, 3), backend)
+    check(nn.GRUCell(3, 4), (torch.randn(2, 3), torch.randn(2, 4)), backend)
+
+
+def test_too_many_steps_are_refused_at_once():
+    with pytest.raises(wb.ConversionError, match="up to 4096 in all its layers, and has 100000"):
+        wb.convert(nn.GRU(3, 4).eval(), torch.randn(5, 2, 3), {"input": {0: (1, 5, 100_000)}})
