@@ -131,7 +131,7 @@ ZOO = {
     "lraspp": _torchvision("lraspp_mobilenet_v3_large", weights_backbone=None),
     "deit": _timm("deit_tiny_distilled_patch16_224", 224, depth=2),
     "beit": _timm("beit_base_patch16_224", 224, depth=1),
-    "mixer": _timm("mixer_s32_224", 224, num_blocks=2),
+    "mixer": _timm("mixer_s32_224", 224),
     "poolformer": _timm("poolformer_s12"),
     "ghostnet": _timm("ghostnet_050"),
     "mobilevit": _timm("mobilevit_xxs"),

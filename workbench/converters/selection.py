@@ -1,4 +1,4 @@
-"""Ops whose result has a size that the data decides. An engine ends where that size is read, and the next one starts."""
+"""Ops whose result has a size that the data decides. One engine ends where it is read, and the next starts."""
 
 import torch
 
@@ -72,9 +72,9 @@ def item(x: Tensor) -> Tensor:
 
 
 @converter(ITEM_BETWEEN)
-def item_between(x: Tensor, low: int, high: int) -> Dim:
+def item_between(x: Tensor, low: int, high: Dim) -> Dim:
     """An integer that is used as a size, a shift or an index."""
-    return ops.read_size(x.reshape([]).to(torch.int64), low, high)
+    return minimum(ops.read_size(x.reshape([]).to(torch.int64), low, bounds(high)[1]), high)
 
 
 @converter("aten.repeat_interleave.Tensor")

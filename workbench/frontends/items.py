@@ -25,7 +25,7 @@ _NUMBERS: dict[type, torch.dtype] = {
 }
 
 _library = torch.library.Library("workbench", "FRAGMENT")
-_library.define("item_between(Tensor x, int low, int high) -> SymInt")
+_library.define("item_between(Tensor x, int low, SymInt high) -> SymInt")
 _library.impl("item_between", lambda x, low, high: int(x.item()), "CompositeExplicitAutograd")
 ITEM_BETWEEN = torch.ops.workbench.item_between.default
 

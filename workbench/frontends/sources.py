@@ -33,7 +33,7 @@ def load(source: Any, inputs: Any, dynamic: Any) -> Program:
         return exported.load(source, name, inputs)
     if any(kind.__module__.startswith("paddle.") for kind in type(source).__mro__):
         return _paddle(source, inputs, dynamic)
-    if isinstance(source, torch.jit.ScriptModule) or isinstance(source, type) or not callable(source):
+    if isinstance(source, torch.jit.ScriptModule | type) or not callable(source):
         raise InputError(
             "The source must be an nn.Module, a function, an ExportedProgram, a .pt2 file or a Paddle model, "
             f"and is {source if isinstance(source, type) else type(source).__name__}."

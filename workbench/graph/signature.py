@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -117,9 +118,8 @@ class Signature:
                     low, high = symbol.low * scale + offset, symbol.high * scale + offset
                     if not low <= size <= high or (size - offset) % scale:
                         steps = f" in steps of {scale}" if scale != 1 else ""
-                        raise InputError(
-                            f"Axis {axis} of {each.name!r} has size {size}, outside its range of {low} to {high}{steps}."
-                        )
+                        place = f"Axis {axis} of {each.name!r}"
+                        raise InputError(f"{place} has size {size}, outside its range of {low} to {high}{steps}.")
                     sizes[symbol.name] = (size - offset) // scale
                     read_from[dim] = f"axis {axis} of {each.name!r}"
         for each in self.inputs:
@@ -138,6 +138,8 @@ class Signature:
     def finish(self, outputs: Sequence[Any], tensors: Mapping[str, torch.Tensor]) -> Any:
         """Writes the graph's last outputs into the tensors that the model mutates, and nests the rest."""
         count = len(outputs) - len(self.mutated)
+        if self.mutated:
+            _refuse_overlap(self.mutated, tensors)
         for name, value in zip(self.mutated, outputs[count:], strict=True):
             tensors[name].detach().copy_(value)
         results = self.results.unflatten(outputs[:count])
@@ -151,6 +153,22 @@ class Signature:
     def _python_signature(self) -> inspect.Signature:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         return inspect.Signature([inspect.Parameter(name, kind, default=None) for name in self.parameters])
+
+
+def _refuse_overlap(changed: Sequence[str], tensors: Mapping[str, torch.Tensor]) -> None:
+    """In PyTorch the other input would see the change at once. The graph reads its old value."""
+    if len({x.untyped_storage().data_ptr() for x in tensors.values()}) == len(tensors):
+        return
+    extents = {name: _extent(x) for name, x in tensors.items()}
+    for name, other in itertools.product(changed, tensors):
+        if other != name and max(extents[name][0], extents[other][0]) < min(extents[name][1], extents[other][1]):
+            raise InputError(f"The model changes {name!r} in place, and {other!r} shares its memory. Pass a copy.")
+
+
+def _extent(x: torch.Tensor) -> tuple[int, int]:
+    """The first address that it uses, and the one after its last."""
+    length = 1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True)) if x.numel() else 0
+    return x.data_ptr(), x.data_ptr() + length * x.element_size()
 
 
 def instances(kind: type, tree: Any) -> list[Any]:
