@@ -1,8 +1,109 @@
-"""A small set of ops, and the transforms that take derivatives with it."""
+"""A small set of ops, and the four transforms that take derivatives with it.
+
+`lower` says an ATen graph in these ops, `linearize` adds tangents, `linear_transpose` runs them backwards, and
+`raise_to_aten` gives a program that converts to TensorRT. `trace` makes a graph from a function written in them.
+"""
 
 from workbench.primitives.graph import Evaluator, Graph
+from workbench.primitives.linearization import linearize
 from workbench.primitives.lowering import lower
+from workbench.primitives.lowerings import lowers
 from workbench.primitives.meanings import ELEMENTWISE
-from workbench.primitives.value import Op, Value
+from workbench.primitives.ops import (
+    add,
+    cast,
+    concat,
+    convolution,
+    convolution_transpose,
+    cos,
+    cumsum,
+    div,
+    erf,
+    exp,
+    flip,
+    gather,
+    iota,
+    log,
+    matmul,
+    max_pool,
+    maximum,
+    minimum,
+    mul,
+    neg,
+    pow,
+    reduce,
+    relu,
+    roll,
+    scatter_add,
+    select,
+    set_value,
+    sigmoid,
+    sin,
+    slice_assign,
+    slice_select,
+    split,
+    sqrt,
+    stop_gradient,
+    sub,
+    tanh,
+    transpose,
+)
+from workbench.primitives.raising import raise_to_aten
+from workbench.primitives.tracing import trace
+from workbench.primitives.transposition import linear_transpose
+from workbench.primitives.value import Op, Value, broadcast, compare, fill_const, reshape
 
-__all__ = ["ELEMENTWISE", "Evaluator", "Graph", "Op", "Value", "lower"]
+__all__ = [
+    "ELEMENTWISE",
+    "Evaluator",
+    "Graph",
+    "Op",
+    "Value",
+    "add",
+    "broadcast",
+    "cast",
+    "compare",
+    "concat",
+    "convolution",
+    "convolution_transpose",
+    "cos",
+    "cumsum",
+    "div",
+    "erf",
+    "exp",
+    "fill_const",
+    "flip",
+    "gather",
+    "iota",
+    "linear_transpose",
+    "linearize",
+    "log",
+    "lower",
+    "lowers",
+    "matmul",
+    "max_pool",
+    "maximum",
+    "minimum",
+    "mul",
+    "neg",
+    "pow",
+    "raise_to_aten",
+    "reduce",
+    "relu",
+    "reshape",
+    "roll",
+    "scatter_add",
+    "select",
+    "set_value",
+    "sigmoid",
+    "sin",
+    "slice_assign",
+    "slice_select",
+    "split",
+    "sqrt",
+    "stop_gradient",
+    "sub",
+    "tanh",
+    "trace",
+    "transpose",
+]

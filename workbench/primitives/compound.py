@@ -101,7 +101,7 @@ def repeat_op(op: Op, inputs: Sequence[Value]) -> list[Value]:
     return emit(op.primitive, inputs, [(each.dtype, each.shape) for each in op.outputs], **op.params)
 
 
-def _slots(arguments: Any) -> tuple[list[Value], Any]:
+def with_slots(arguments: Any) -> tuple[list[Value], Any]:
     inputs: list[Value] = []
 
     def slot(argument: Any) -> Any:
@@ -115,7 +115,7 @@ def _slots(arguments: Any) -> tuple[list[Value], Any]:
 
 def pointwise(target: Any, *args: Any, dtype: torch.dtype | None = None, **kwargs: Any) -> Value:
     """An ATen function of single elements that is no primitive, such as `acos` or `floor`."""
-    inputs, (args, kwargs) = _slots((args, kwargs))
+    inputs, (args, kwargs) = with_slots((args, kwargs))
     shape = common_shape(str(target), **{str(i): each for i, each in enumerate(inputs)})
     inputs, types = [broadcast(each, shape) for each in inputs], [(dtype or inputs[0].dtype, shape)]
     return emit("pointwise", inputs, types, target=target, args=args, kwargs=kwargs)[0]
@@ -130,7 +130,7 @@ def opaque(
     axes: Sequence[int] | None = None,
 ) -> list[Value]:
     """A call that is kept as it is. With `axes`, it mixes elements only along these axes of its one input."""
-    inputs, (args, kwargs) = _slots((args, kwargs))
+    inputs, (args, kwargs) = with_slots((args, kwargs))
     params = {"target": target, "args": args, "kwargs": kwargs, "axes": axes and tuple(axes), "reason": reason}
     is_list = isinstance(types, list)
     return emit("opaque", inputs, types if isinstance(types, list) else [types], **params, is_list=is_list or None)

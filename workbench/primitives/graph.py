@@ -14,9 +14,9 @@ from workbench.errors import InputError
 from workbench.graph import sizes
 from workbench.graph.program import Program
 from workbench.graph.signature import Signature
-from workbench.graph.sizes import Size
+from workbench.graph.sizes import Call, Dim, Size, Symbol
 from workbench.primitives.meanings import MEANINGS
-from workbench.primitives.value import Op, Value
+from workbench.primitives.value import Builder, Op, Value, active_builder, is_tensor, require, same_shape
 
 
 @dataclass(eq=False)
@@ -63,13 +63,64 @@ class Graph(Shown):
     examples: dict[str, torch.Tensor]  # by input name
     # After `lower`: each source node's result by its name, as a value, a list of them or a size.
     results: dict[str, Any] = field(default_factory=dict)
-    tangents: list[Value] = field(default_factory=list)  # the inputs that it is linear in
     history: History | None = None
+    parameters: dict[str, torch.Tensor] = field(default_factory=dict)  # the weights, by their names in the model
+    # After `linearize` or `linear_transpose`: how many of the last inputs and outputs make up its linear map.
+    linear: tuple[int, int] | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Runs in PyTorch. Inside `trace`, where the arguments are values, it adds its ops to that graph."""
+        if builder := active_builder():
+            return self.signature.results.unflatten(self._inline(builder, args))
+        tensors = self.signature.bind(args, kwargs) | {k: v.clone() for k, v in self.signature.state.items()}
+        self.signature.check(tensors)
+        evaluator = Evaluator(self, tensors)
+        return self.signature.finish([evaluator.result(each) for each in self.outputs], tensors)
+
+    def _inline(self, builder: Builder, args: Sequence[Any]) -> list[Any]:
+        if len(args) != len(self.inputs):
+            raise InputError(f"{self.name} takes ({', '.join(map(repr, self.inputs))}), by position.")
+        values: dict[Value, Value] = {}
+        known: dict[str, Dim] = {}
+        for ours, given in zip(self.inputs, args, strict=True):
+            require(is_tensor(given) and given.ndim == ours.ndim, self.name, ours.name, f"be {ours.spec}", given)
+            known = _symbol_values(ours.shape, given.shape) | known
+            fits = same_shape([_substituted(size, known) for size in ours.shape], given.shape)
+            require(fits and given.dtype == ours.dtype, self.name, ours.name, f"be {ours.spec}", given)
+            values[ours] = given
+        values |= {ours: builder.weight(tensor, ours.name) for ours, tensor in self.weights.items()}
+
+        def translate(each: Any) -> Any:
+            return values[each] if isinstance(each, Value) else _substituted(each, known)
+
+        for op in needed(self.ops, self.outputs):
+            types = [(each.dtype, [translate(size) for size in each.shape]) for each in op.outputs]
+            params = dict(map_aggregate(op.params, translate))
+            copy = builder.add(op.primitive, [values[each] for each in op.inputs], params, types)
+            copy.origin = op.origin
+            values |= zip(op.outputs, copy.outputs, strict=True)
+        return [translate(each) for each in self.outputs]
 
     def __repr__(self) -> str:
         returned = ", ".join(each.name if isinstance(each, Value) else repr(each) for each in self.outputs)
         head = f"def {self.name}({', '.join(map(repr, self.inputs))}):"
         return "\n    ".join([head, *map(repr, self.ops), f"return {returned}"])
+
+
+def _symbol_values(formulas: Sequence[Dim], shape: Sequence[Any]) -> dict[str, Any]:
+    lines = [(sizes.linear(formula), size) for formula, size in zip(formulas, shape, strict=True)]
+    return {line[0].name: (size - line[2]) // line[1] for line, size in lines if line}
+
+
+def _substituted(size: Any, known: Mapping[str, Dim]) -> Any:
+    def factor(each: Symbol | Call) -> Dim:
+        if isinstance(each, Symbol):
+            return known.get(each.name, each.size)
+        return sizes.apply(each.function, _substituted(each.left, known), _substituted(each.right, known))
+
+    if not isinstance(size, Size):
+        return size
+    return sum(scale * sizes.product(map(factor, factors)) for factors, scale in size.terms.items())
 
 
 def needed(ops: Sequence[Op], roots: Iterable[Any]) -> list[Op]:
@@ -126,6 +177,4 @@ class Evaluator:
 
     def _read_sizes(self, tensors: Mapping[Value, torch.Tensor]) -> None:
         for value, tensor in tensors.items():
-            for dim, size in zip(value.shape, tensor.shape, strict=True):
-                if line := sizes.linear(dim):
-                    self.sizes.setdefault(line[0].name, (size - line[2]) // line[1])
+            self.sizes = _symbol_values(value.shape, tensor.shape) | self.sizes

@@ -64,9 +64,12 @@ class _Lowering:
                 )
                 steps.append(self.step)
         outputs = [results[each.name] if isinstance(each, fx.Node) else each for each in program.outputs]
+        named = {origin(program.nodes[name]).op: weight for name, weight in program.weights.items()}
+        if isinstance(program.eager, torch.nn.Module):  # which also knows tied and unused weights
+            named |= {name: each.detach() for name, each in program.eager.named_parameters(remove_duplicate=False)}
         ops, history = needed(builder.ops, results.values()), History("lower", program, steps)
         return Graph(
-            program.name, inputs, builder.weights, ops, outputs, signature, program.examples, results, [], history
+            program.name, inputs, builder.weights, ops, outputs, signature, program.examples, results, history, named
         )
 
     def _node(self, node: fx.Node, args: Any, kwargs: Any) -> Any:

@@ -187,11 +187,12 @@ class Builder:
 
 
 _BUILDER: ContextVar[Builder | None] = ContextVar("builder", default=None)
+active_builder = _BUILDER.get
 
 
 def emit(primitive: str, inputs: Sequence[Value], types: Sequence[TensorType], /, **params: Any) -> list[Value]:
     """Adds an op to the graph that is being made. Outside one, the inputs are tensors and it is computed now."""
-    if builder := _BUILDER.get():
+    if builder := active_builder():
         return list(builder.add(primitive, inputs, params, types).outputs)
     if any(isinstance(each, Value) for each in inputs):
         raise InputError(f"{primitive}: {inputs[0].name} belongs to a graph that is finished.")

@@ -1,7 +1,7 @@
 """ATen ops in primitives. A rule takes the op's own arguments, and its result is cast to the op's dtype."""
 
 from workbench.primitives.lowerings import arithmetic, creation, indexing, layers, reduction, shape, windows
-from workbench.primitives.lowerings.table import RULES, lowering
+from workbench.primitives.lowerings.table import RULES, lowers
 
 __all__ = [
     "RULES",
@@ -9,7 +9,7 @@ __all__ = [
     "creation",
     "indexing",
     "layers",
-    "lowering",
+    "lowers",
     "reduction",
     "shape",
     "windows",

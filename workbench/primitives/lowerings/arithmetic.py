@@ -7,7 +7,7 @@ import torch
 
 from workbench.primitives import ops
 from workbench.primitives.compound import pointwise, widen
-from workbench.primitives.lowerings.table import as_value, lowering, numbers, promoted
+from workbench.primitives.lowerings.table import as_value, lowers, numbers, promoted
 from workbench.primitives.meanings import COMPARISONS, UNARY
 from workbench.primitives.ops import cast, select
 from workbench.primitives.value import Operand, Value, compare, elementwise, is_float
@@ -19,76 +19,76 @@ def _scaled(x: Any, alpha: Any) -> Any:
     return x if alpha == 1 else x * alpha
 
 
-@lowering("aten.add.Tensor", "aten.add.Scalar", "prims.add")
+@lowers("aten.add.Tensor", "aten.add.Scalar", "prims.add")
 def add(a: Operand, b: Operand, alpha: float = 1) -> Value:
     a, b = numbers(a, b)
     return ops.add(a, _scaled(b, alpha))
 
 
-@lowering("aten.sub.Tensor", "aten.sub.Scalar", "prims.sub")
+@lowers("aten.sub.Tensor", "aten.sub.Scalar", "prims.sub")
 def sub(a: Operand, b: Operand, alpha: float = 1) -> Value:
     a, b = numbers(a, b)
     return ops.sub(a, _scaled(b, alpha))
 
 
-@lowering("aten.rsub.Tensor", "aten.rsub.Scalar")
+@lowers("aten.rsub.Tensor", "aten.rsub.Scalar")
 def rsub(a: Value, b: Operand, alpha: float) -> Value:
     return sub(b, a, alpha)
 
 
-@lowering("aten.mul.Tensor", "aten.mul.Scalar", "prims.mul")
+@lowers("aten.mul.Tensor", "aten.mul.Scalar", "prims.mul")
 def mul(a: Operand, b: Operand) -> Value:
     return ops.mul(*numbers(a, b))
 
 
-@lowering("aten.div.Tensor", "aten.div.Scalar", "aten.true_divide.Tensor", "aten.true_divide.Scalar")
+@lowers("aten.div.Tensor", "aten.div.Scalar", "aten.true_divide.Tensor", "aten.true_divide.Scalar")
 def div(a: Operand, b: Operand) -> Value:
     return ops.div(*numbers(a, b, to_float=True))
 
 
-@lowering("aten.div.Tensor_mode", "aten.div.Scalar_mode")
+@lowers("aten.div.Tensor_mode", "aten.div.Scalar_mode")
 def rounded_div(a: Operand, b: Operand, rounding_mode: str | None) -> Value:
     if rounding_mode is None:
         return div(a, b)
     return ops.stop_gradient(pointwise(aten.div.Tensor_mode, *promoted(a, b), rounding_mode=rounding_mode))
 
 
-@lowering("aten.floor_divide.default", "aten.floor_divide.Scalar")
+@lowers("aten.floor_divide.default", "aten.floor_divide.Scalar")
 def floor_divide(a: Operand, b: Operand) -> Value:
     return rounded_div(a, b, "floor")
 
 
-@lowering("prims.div")
+@lowers("prims.div")
 def c_div(a: Operand, b: Operand) -> Value:
     return div(a, b) if is_float(promoted(a, b)[0]) else rounded_div(a, b, "trunc")
 
 
-@lowering("aten.reciprocal.default", "prims.reciprocal")
+@lowers("aten.reciprocal.default", "prims.reciprocal")
 def reciprocal(x: Value) -> Value:
     return div(1, x)
 
 
-@lowering("aten.rsqrt.default", "prims.rsqrt")
+@lowers("aten.rsqrt.default", "prims.rsqrt")
 def rsqrt(x: Value) -> Value:
     return 1 / ops.sqrt(widen(x))
 
 
-@lowering("aten.pow.Tensor_Scalar", "aten.pow.Tensor_Tensor", "aten.pow.Scalar", "prims.pow")
+@lowers("aten.pow.Tensor_Scalar", "aten.pow.Tensor_Tensor", "aten.pow.Scalar", "prims.pow")
 def power(a: Operand, b: Operand) -> Value:
     return ops.pow(*numbers(a, b))
 
 
-@lowering("aten.maximum.default", "aten.max.other", "prims.maximum")
+@lowers("aten.maximum.default", "aten.max.other", "prims.maximum")
 def maximum(a: Operand, b: Operand) -> Value:
     return ops.maximum(*numbers(a, b))
 
 
-@lowering("aten.minimum.default", "aten.min.other", "prims.minimum")
+@lowers("aten.minimum.default", "aten.min.other", "prims.minimum")
 def minimum(a: Operand, b: Operand) -> Value:
     return ops.minimum(*numbers(a, b))
 
 
-@lowering("aten.clamp.default", "aten.clamp.Tensor", "aten.clip.default", "aten.clip.Tensor", "aten.clamp_min")
+@lowers("aten.clamp.default", "aten.clamp.Tensor", "aten.clip.default", "aten.clip.Tensor", "aten.clamp_min")
 def clamp(x: Value, low: Operand | None, high: Operand | None = None) -> Value:
     """At a bound, `x` keeps the derivative."""
     for bound, beyond in ((low, "lt"), (high, "gt")):
@@ -98,28 +98,28 @@ def clamp(x: Value, low: Operand | None, high: Operand | None = None) -> Value:
     return x
 
 
-@lowering("aten.clamp_max")
+@lowers("aten.clamp_max")
 def clamp_max(x: Value, high: Operand) -> Value:
     return clamp(x, None, high)
 
 
-@lowering("aten.hardtanh.default", "aten.relu6.default")
+@lowers("aten.hardtanh.default", "aten.relu6.default")
 def hardtanh(x: Value, low: float = 0, high: float = 6) -> Value:
     """Unlike `clamp`, flat at its bounds."""
     return select(x <= low, low, select(x >= high, high, x))
 
 
-@lowering("aten.hardsigmoid.default")
+@lowers("aten.hardsigmoid.default")
 def hardsigmoid(x: Value) -> Value:
     return hardtanh(widen(x) + 3) / 6
 
 
-@lowering("aten.hardswish.default")
+@lowers("aten.hardswish.default")
 def hardswish(x: Value) -> Value:
     return widen(x) * hardsigmoid(x)
 
 
-@lowering("aten.gelu.default")
+@lowers("aten.gelu.default")
 def gelu(x: Value, approximate: str) -> Value:
     x = widen(x)
     if approximate == "tanh":
@@ -127,13 +127,13 @@ def gelu(x: Value, approximate: str) -> Value:
     return 0.5 * x * (1 + ops.erf(x * math.sqrt(0.5)))
 
 
-@lowering("aten.silu.default")
+@lowers("aten.silu.default")
 def silu(x: Value) -> Value:
     x = widen(x)
     return x * ops.sigmoid(x)
 
 
-@lowering("aten.softplus.default")
+@lowers("aten.softplus.default")
 def softplus(x: Value, beta: float = 1, threshold: float = 20) -> Value:
     """The branch that is not taken must not overflow, or its derivative would be 0 times infinity."""
     x = widen(x)
@@ -141,20 +141,20 @@ def softplus(x: Value, beta: float = 1, threshold: float = 20) -> Value:
     return select(linear, x, pointwise(aten.log1p.default, ops.exp(select(linear, 0, x * beta))) / beta)
 
 
-@lowering("aten.elu.default")
+@lowers("aten.elu.default")
 def elu(x: Value, alpha: float, scale: float, input_scale: float) -> Value:
     x = widen(x)
     below = pointwise(aten.expm1.default, select(x > 0, 0, x * input_scale))
     return select(x > 0, x * scale, below * (alpha * scale))
 
 
-@lowering("aten.log_sigmoid.default")
+@lowers("aten.log_sigmoid.default")
 def log_sigmoid(x: Value) -> Value:
     x = widen(x)
     return select(x < 0, x, 0) - pointwise(aten.log1p.default, ops.exp(select(x < 0, x, -x)))
 
 
-@lowering("aten.logaddexp.default")
+@lowers("aten.logaddexp.default")
 def logaddexp(a: Value, b: Value) -> Value:
     a, b = map(widen, promoted(a, b))
     high, low = select(a < b, b, a), select(a < b, a, b)
@@ -167,7 +167,7 @@ def _names(name: str) -> list[str]:
 
 
 def _primitive(name: str) -> None:
-    @lowering(*_names(name))
+    @lowers(*_names(name))
     def unary(x: Value) -> Value:
         return elementwise(name, x=numbers(x, to_float=name not in ("neg", "relu"))[0])
 
@@ -175,7 +175,7 @@ def _primitive(name: str) -> None:
 def _kept(name: str, to_float: bool) -> None:
     target = getattr(getattr(aten, name), "default", None) or getattr(aten, name).Tensor
 
-    @lowering(target, *_names(name)[1:])
+    @lowers(target, *_names(name)[1:])
     def function(*operands: Operand) -> Value:
         """No primitive, but it works on single elements and has a derivative of its own."""
         return pointwise(target, *promoted(*operands, to_float=to_float))
@@ -191,18 +191,18 @@ for _name in ("abs", "sign", "floor", "ceil", "round", "trunc"):
     _kept(_name, to_float=False)
 
 
-@lowering("aten.remainder.Tensor", "aten.remainder.Scalar", "aten.remainder.Scalar_Tensor", "prims.remainder")
+@lowers("aten.remainder.Tensor", "aten.remainder.Scalar", "aten.remainder.Scalar_Tensor", "prims.remainder")
 def remainder(a: Operand, b: Operand) -> Value:
     return pointwise(aten.remainder.Tensor, *promoted(a, b))
 
 
-@lowering("aten.fmod.Tensor", "aten.fmod.Scalar", "prims.fmod")
+@lowers("aten.fmod.Tensor", "aten.fmod.Scalar", "prims.fmod")
 def fmod(a: Operand, b: Operand) -> Value:
     return pointwise(aten.fmod.Tensor, *promoted(a, b))
 
 
 def _comparison(name: str) -> None:
-    @lowering(f"aten.{name}.Tensor", f"aten.{name}.Scalar", f"prims.{name}")
+    @lowers(f"aten.{name}.Tensor", f"aten.{name}.Scalar", f"prims.{name}")
     def comparison(a: Operand, b: Operand) -> Value:
         return compare(*numbers(a, b), name)  # type: ignore[call-arg]
 
@@ -211,33 +211,33 @@ for _name in COMPARISONS:
     _comparison(_name)
 
 
-@lowering("aten.where.self", "aten.where.ScalarSelf", "aten.where.ScalarOther", "aten.where.Scalar", "prims.where")
+@lowers("aten.where.self", "aten.where.ScalarSelf", "aten.where.ScalarOther", "aten.where.Scalar", "prims.where")
 def where(condition: Value, a: Operand, b: Operand) -> Value:
     return select(cast(condition, torch.bool), *promoted(a, b))
 
 
-@lowering("aten.masked_fill.Scalar", "aten.masked_fill.Tensor")
+@lowers("aten.masked_fill.Scalar", "aten.masked_fill.Tensor")
 def masked_fill(x: Value, mask: Value, value: Operand) -> Value:
     return select(mask, as_value(value, x.dtype), x)
 
 
-@lowering("aten.logical_not.default")
+@lowers("aten.logical_not.default")
 def logical_not(x: Value) -> Value:
     return compare(x, False, "eq")
 
 
-@lowering("aten.logical_and.default")
+@lowers("aten.logical_and.default")
 def logical_and(a: Value, b: Value) -> Value:
     return select(cast(a, torch.bool), cast(b, torch.bool), False)
 
 
-@lowering("aten.logical_or.default")
+@lowers("aten.logical_or.default")
 def logical_or(a: Value, b: Value) -> Value:
     return select(cast(a, torch.bool), True, cast(b, torch.bool))
 
 
 def _bitwise(name: str, logical: Any) -> None:
-    @lowering(*(f"aten.{op}.{kind}" for op in (f"bitwise_{name}", f"__{name}__") for kind in ("Tensor", "Scalar")))
+    @lowers(*(f"aten.{op}.{kind}" for op in (f"bitwise_{name}", f"__{name}__") for kind in ("Tensor", "Scalar")))
     def bitwise(a: Value, b: Operand) -> Any:
         a, b = promoted(a, b)
         return logical(a, b) if a.dtype is torch.bool else pointwise(getattr(aten, f"bitwise_{name}").Tensor, a, b)

@@ -9,75 +9,75 @@ import torch
 from workbench.errors import Unsupported
 from workbench.graph import sizes
 from workbench.graph.sizes import Dim
-from workbench.primitives.lowerings.table import as_value, lowering, promoted
+from workbench.primitives.lowerings.table import as_value, lowers, promoted
 from workbench.primitives.ops import cast, iota, stop_gradient
 from workbench.primitives.value import Operand, Value, broadcast, fill_const, reshape
 
 
-@lowering("aten.alias", "aten.clone", "aten.contiguous", "aten.lift_fresh_copy", "aten.lift_fresh", "prims.view_of")
-@lowering("prims.clone")
+@lowers("aten.alias", "aten.clone", "aten.contiguous", "aten.lift_fresh_copy", "aten.lift_fresh", "prims.view_of")
+@lowers("prims.clone")
 def identity(x: Value) -> Value:
     return x
 
 
-@lowering("aten.detach", "aten.detach_copy.default")
+@lowers("aten.detach", "aten.detach_copy.default")
 def detach(x: Value) -> Value:
     return stop_gradient(x)
 
 
-@lowering("aten.dropout", "aten.feature_dropout", "aten.alpha_dropout", "aten.feature_alpha_dropout")
+@lowers("aten.dropout", "aten.feature_dropout", "aten.alpha_dropout", "aten.feature_alpha_dropout")
 def dropout(x: Value, p: float, train: bool) -> Value:
     if train and p > 0:
         raise Unsupported("dropout is random in training mode; call model.eval() first")
     return x
 
 
-@lowering("aten.to.dtype", "aten.to.device", "aten.to.dtype_layout", "aten._to_copy.default")
-@lowering("prims.convert_element_type")
+@lowers("aten.to.dtype", "aten.to.device", "aten.to.dtype_layout", "aten._to_copy.default")
+@lowers("prims.convert_element_type")
 def to(x: Value, *, dtype: torch.dtype | None) -> Value:
     return cast(x, dtype or x.dtype)
 
 
-@lowering("aten.type_as", "aten.to.other")
+@lowers("aten.type_as", "aten.to.other")
 def type_as(x: Value, other: Value) -> Value:
     return cast(x, other.dtype)
 
 
-@lowering("aten.copy.default", "aten.fill.Scalar", "aten.fill.Tensor")
+@lowers("aten.copy.default", "aten.fill.Scalar", "aten.fill.Tensor")
 def copy(target: Value, source: Operand) -> Value:
     return full(target.shape, source, dtype=target.dtype)
 
 
-@lowering("aten.full.default")
+@lowers("aten.full.default")
 def full(size: Sequence[Dim], value: Operand, *, dtype: torch.dtype | None) -> Value:
     return broadcast(as_value(value, dtype) if dtype else promoted(value)[0], size)
 
 
-@lowering("aten.scalar_tensor.default")
+@lowers("aten.scalar_tensor.default")
 def scalar_tensor(value: Operand, *, dtype: torch.dtype | None) -> Value:
     return as_value(value, dtype or torch.float32)
 
 
-@lowering("aten.full_like.default")
+@lowers("aten.full_like.default")
 def full_like(x: Value, value: Operand, *, dtype: torch.dtype | None) -> Value:
     return full(x.shape, value, dtype=dtype or x.dtype)
 
 
-@lowering("aten.new_full.default")
+@lowers("aten.new_full.default")
 def new_full(x: Value, size: Sequence[Dim], value: Operand, *, dtype: torch.dtype | None) -> Value:
     return full(size, value, dtype=dtype or x.dtype)
 
 
 def _filled_with(name: str, value: int) -> None:
-    @lowering(f"aten.{name}.memory_format" if name == "empty" else f"aten.{name}.default")
+    @lowers(f"aten.{name}.memory_format" if name == "empty" else f"aten.{name}.default")
     def filled(size: Sequence[Dim], *, dtype: torch.dtype | None) -> Value:
         return fill_const(size, value, dtype or torch.float32)
 
-    @lowering(f"aten.{name}_like.default")
+    @lowers(f"aten.{name}_like.default")
     def filled_like(x: Value, *, dtype: torch.dtype | None) -> Value:
         return fill_const(x.shape, value, dtype or x.dtype)
 
-    @lowering(f"aten.new_{name}.default")
+    @lowers(f"aten.new_{name}.default")
     def new_filled(x: Value, size: Sequence[Dim], *, dtype: torch.dtype | None) -> Value:
         return fill_const(size, value, dtype or x.dtype)
 
@@ -87,12 +87,12 @@ _filled_with("ones", 1)
 _filled_with("empty", 0)
 
 
-@lowering("aten.arange.default")
+@lowers("aten.arange.default")
 def arange_to(end: Dim, *, dtype: torch.dtype | None) -> Any:
     return arange(0, end, dtype=dtype)
 
 
-@lowering("aten.arange.start", "aten.arange.start_step")
+@lowers("aten.arange.start", "aten.arange.start_step")
 def arange(start: Dim, end: Dim, step: Dim = 1, *, dtype: torch.dtype | None) -> Any:
     if any(isinstance(each, float | Value) for each in (start, end, step)):
         return NotImplemented
@@ -100,29 +100,29 @@ def arange(start: Dim, end: Dim, step: Dim = 1, *, dtype: torch.dtype | None) ->
     return counting(sizes.maximum(count, 0), start=start, step=step)
 
 
-@lowering("prims.iota")
+@lowers("prims.iota")
 def counting(length: Dim, *, start: Dim, step: Dim, **_: Any) -> Value:
     return iota(length) if (start, step) == (0, 1) else iota(length) * step + start
 
 
-@lowering("aten.sym_size.int")
+@lowers("aten.sym_size.int")
 def sym_size(x: Value, dim: int) -> Dim:
     return x.shape[dim]
 
 
-@lowering("aten.sym_numel")
+@lowers("aten.sym_numel")
 def sym_numel(x: Value) -> Dim:
     return sizes.product(x.shape)
 
 
-@lowering("aten.item.default", "aten._local_scalar_dense.default")
+@lowers("aten.item.default", "aten._local_scalar_dense.default")
 def item(x: Value) -> Value:
     """A Python number carries no derivative."""
     return stop_gradient(reshape(x, ()))
 
 
 def _on_sizes(target: Any, function: Callable[..., Any], gives_float: bool = False) -> None:
-    @lowering(target)
+    @lowers(target)
     def size_arithmetic(*operands: Any) -> Any:
         """Integers stay a formula. A float that hangs on a dynamic size is a scalar tensor."""
         if all(isinstance(each, int | float) for each in operands):

@@ -9,7 +9,7 @@ from workbench.errors import Unsupported
 from workbench.graph.sizes import Dim
 from workbench.primitives import ops
 from workbench.primitives.compound import along, axis_of, flatten, narrow, opaque, positions
-from workbench.primitives.lowerings.table import as_value, lowering
+from workbench.primitives.lowerings.table import as_value, lowers
 from workbench.primitives.ops import cast, select, shape_with
 from workbench.primitives.value import Operand, Value, broadcast, compare, fill_const, reshape, same
 
@@ -19,7 +19,7 @@ def take(x: Value, index: Value, axis: int) -> Value:
     return reshape(ops.gather(x, flatten(index), axis), shape_with(x.shape, axis, *index.shape))
 
 
-@lowering("aten.embedding.default")
+@lowers("aten.embedding.default")
 def embedding(weight: Value, index: Value, padding_idx: int, scale_grad_by_freq: bool, sparse: bool) -> Value:
     """The padding row is read, but gets no gradient."""
     if scale_grad_by_freq:
@@ -30,7 +30,7 @@ def embedding(weight: Value, index: Value, padding_idx: int, scale_grad_by_freq:
     return select(compare(reshape(index, (*index.shape, 1)), padding_idx, "eq"), ops.stop_gradient(rows), rows)
 
 
-@lowering("aten.index_select.default")
+@lowers("aten.index_select.default")
 def index_select(x: Value, dim: int, index: Value) -> Value:
     return ops.gather(x, flatten(index), dim) if x.ndim else x
 
@@ -45,13 +45,13 @@ def _with_axis(x: Value) -> Value:
     return x if x.ndim else reshape(x, [1])
 
 
-@lowering("aten.gather.default")
+@lowers("aten.gather.default")
 def gather(x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
     axis = axis_of(x, dim)
     return reshape(ops.gather(_cropped(_with_axis(x), index.shape, axis), _with_axis(index), axis), index.shape)
 
 
-@lowering("aten.scatter_add.default")
+@lowers("aten.scatter_add.default")
 def scatter_add(x: Value, dim: int, index: Value, source: Value) -> Value:
     axis, whole, index = axis_of(x, dim), _with_axis(x), _with_axis(index)
     part = _cropped(whole, index.shape, axis)
@@ -59,7 +59,7 @@ def scatter_add(x: Value, dim: int, index: Value, source: Value) -> Value:
     return reshape(ops.slice_assign(whole, added, range(part.ndim), [0] * part.ndim, part.shape), x.shape)
 
 
-@lowering("aten.index_add.default")
+@lowers("aten.index_add.default")
 def index_add(x: Value, dim: int, index: Value, source: Value, alpha: float) -> Value:
     source = source if alpha == 1 else source * alpha
     return reshape(ops.scatter_add(_with_axis(x), _with_axis(source), flatten(index), dim), x.shape)
@@ -74,7 +74,7 @@ def _overwrite(x: Value, y: Value, index: Value, axis: int) -> Value:
     return select(writer > 0, ops.gather(y, ops.maximum(writer - 1, 0), axis), x)
 
 
-@lowering("aten.scatter.src", "aten.scatter.value")
+@lowers("aten.scatter.src", "aten.scatter.value")
 def scatter(x: Value, dim: int, index: Value, source: Operand) -> Value:
     axis, whole, index = axis_of(x, dim), _with_axis(x), _with_axis(index)
     part, y = _cropped(whole, index.shape, axis), as_value(source, x.dtype)
@@ -85,14 +85,12 @@ def scatter(x: Value, dim: int, index: Value, source: Operand) -> Value:
 def _flat_index(x: Value, indices: Sequence[Value | None]) -> tuple[list[int], int, Value, Value]:
     """The indexed axes as one: the order of the axes, where that one is, `x` in that form, and the index into it."""
     given: dict[int, Value] = {}
-    axis = 0
-    for each in indices:
+    for axis, each in enumerate(indices):
         if each is not None and each.dtype is torch.bool:
             raise Unsupported("a boolean index makes a size that depends on the data; use torch.where")
         if each is not None:
             each = cast(each, torch.int64)
             given[axis] = select(each < 0, each + x.shape[axis], each)
-        axis += 1
     axes = list(given)
     flat = given[axes[0]]
     for axis in axes[1:]:
@@ -103,13 +101,13 @@ def _flat_index(x: Value, indices: Sequence[Value | None]) -> tuple[list[int], i
     return order, first, flatten(ops.transpose(x, order), first, first + len(axes) - 1), flat
 
 
-@lowering("aten.index.Tensor", "aten._unsafe_index.Tensor")
+@lowers("aten.index.Tensor", "aten._unsafe_index.Tensor")
 def index(x: Value, indices: Sequence[Value | None]) -> Value:
     _, axis, x, flat = _flat_index(x, indices)
     return take(x, flat, axis)
 
 
-@lowering("aten.index_put.default", "aten._unsafe_index_put.default")
+@lowers("aten.index_put.default", "aten._unsafe_index_put.default")
 def index_put(x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool) -> Any:
     mask = indices[-1]
     if mask is not None and mask.dtype is torch.bool and len(indices) == 1 and values.ndim <= x.ndim - mask.ndim:

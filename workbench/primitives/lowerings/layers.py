@@ -11,12 +11,12 @@ from workbench.graph.sizes import Dim
 from workbench.primitives import ops
 from workbench.primitives.compound import along, flatten, positions, squeeze, swap, unsqueeze, widen
 from workbench.primitives.lowerings.reduction import softmax
-from workbench.primitives.lowerings.table import lowering
+from workbench.primitives.lowerings.table import lowers
 from workbench.primitives.ops import cast, reduce, select, shape_with
 from workbench.primitives.value import Value, broadcast, compare, fill_const, reshape
 
 
-@lowering("aten.matmul.default", "aten.mm.default", "aten.bmm.default", "aten.mv.default", "aten.dot.default")
+@lowers("aten.matmul.default", "aten.mm.default", "aten.bmm.default", "aten.mv.default", "aten.dot.default")
 def matmul(a: Value, b: Value) -> Value:
     """A vector is a matrix with one row or column."""
     if b.ndim == 1:
@@ -24,13 +24,13 @@ def matmul(a: Value, b: Value) -> Value:
     return squeeze(ops.matmul(unsqueeze(a, 0), b), -2) if a.ndim == 1 else ops.matmul(a, b)
 
 
-@lowering("aten.linear.default")
+@lowers("aten.linear.default")
 def linear(x: Value, weight: Value, bias: Value | None) -> Value:
     product = matmul(x, swap(weight) if weight.ndim == 2 else weight)
     return product if bias is None else product + bias
 
 
-@lowering("aten.addmm.default", "aten.baddbmm.default", "aten.addmv.default")
+@lowers("aten.addmm.default", "aten.baddbmm.default", "aten.addmv.default")
 def addmm(bias: Value, a: Value, b: Value, beta: float, alpha: float) -> Value:
     product = matmul(a, b) if alpha == 1 else matmul(a, b) * alpha
     return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
@@ -49,18 +49,18 @@ def _affine(x: Value, weight: Value | None, bias: Value | None, axis: int | None
     return x
 
 
-@lowering("aten.layer_norm.default")
+@lowers("aten.layer_norm.default")
 def layer_norm(x: Value, shape: Sequence[Dim], weight: Value | None, bias: Value | None, eps: float) -> Value:
     return _affine(_standardized(x, range(-len(shape), 0), eps), weight, bias)
 
 
-@lowering("aten.group_norm.default")
+@lowers("aten.group_norm.default")
 def group_norm(x: Value, groups: int, weight: Value | None, bias: Value | None, eps: float) -> Value:
     grouped = reshape(x, shape_with(x.shape, 1, groups, x.shape[1] // groups))
     return _affine(reshape(_standardized(grouped, range(2, grouped.ndim), eps), x.shape), weight, bias, 1)
 
 
-@lowering("aten.batch_norm.default")
+@lowers("aten.batch_norm.default")
 def batch_norm(
     x: Value, weight: Value | None, bias: Value | None, mean: Value, var: Value, training: bool, _: float, eps: float
 ) -> Value:
@@ -72,7 +72,7 @@ def batch_norm(
     return _affine(x, scale, shift, 1)
 
 
-@lowering("aten.instance_norm.default")
+@lowers("aten.instance_norm.default")
 def instance_norm(
     x: Value, weight: Value | None, bias: Value | None, mean: Any, var: Any, own_statistics: bool, _: float, eps: float
 ) -> Value:
@@ -81,7 +81,7 @@ def instance_norm(
     return _affine(_standardized(x, range(2, x.ndim), eps), weight, bias, 1)
 
 
-@lowering("aten.scaled_dot_product_attention.default")
+@lowers("aten.scaled_dot_product_attention.default")
 def attention(
     q: Value, k: Value, v: Value, mask: Value | None, dropout_p: float, is_causal: bool, scale: Any, enable_gqa: bool
 ) -> Value:

@@ -10,7 +10,7 @@ from workbench.graph import sizes
 from workbench.graph.sizes import Dim
 from workbench.primitives import ops
 from workbench.primitives.compound import axes_of, axis_of, flatten, opaque, pointwise, squeeze, widen
-from workbench.primitives.lowerings.table import lowering
+from workbench.primitives.lowerings.table import lowers
 from workbench.primitives.ops import cast, reduce, select, shape_with
 from workbench.primitives.value import Value, compare, fill_const, is_float, reshape
 
@@ -23,42 +23,42 @@ def _summable(x: Value, dtype: torch.dtype | None) -> Value:
     return x if is_float(x) else cast(x, torch.int64)
 
 
-@lowering("aten.sum.default", "aten.sum.dim_IntList", "prims.sum")
+@lowers("aten.sum.default", "aten.sum.dim_IntList", "prims.sum")
 def total(x: Value, dims: Axes = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Value:
     return reduce(_summable(x, dtype), axes_of(x, dims), keepdim)
 
 
-@lowering("aten.mean.default", "aten.mean.dim")
+@lowers("aten.mean.default", "aten.mean.dim")
 def mean(x: Value, dims: Axes = None, keepdim: bool = False, *, dtype: torch.dtype | None) -> Value:
     return reduce(_summable(x, dtype), axes_of(x, dims), keepdim, "mean")
 
 
-@lowering("aten.amax.default", "aten.max.default", "prims.amax")
+@lowers("aten.amax.default", "aten.max.default", "prims.amax")
 def amax(x: Value, dims: Axes = None, keepdim: bool = False) -> Value:
     return reduce(x, axes_of(x, dims), keepdim, "max")
 
 
-@lowering("aten.amin.default", "aten.min.default", "prims.amin")
+@lowers("aten.amin.default", "aten.min.default", "prims.amin")
 def amin(x: Value, dims: Axes = None, keepdim: bool = False) -> Value:
     return reduce(x, axes_of(x, dims), keepdim, "min")
 
 
-@lowering("aten.any.default", "aten.any.dim", "aten.any.dims")
+@lowers("aten.any.default", "aten.any.dim", "aten.any.dims")
 def any_true(x: Value, dims: Axes = None, keepdim: bool = False) -> Value:
     return total(cast(x, torch.bool), dims, keepdim) > 0 if dims != [] else cast(x, torch.bool)
 
 
-@lowering("aten.all.default", "aten.all.dim", "aten.all.dims")
+@lowers("aten.all.default", "aten.all.dim", "aten.all.dims")
 def all_true(x: Value, dims: Axes = None, keepdim: bool = False) -> Value:
     return compare(any_true(compare(x, False, "eq"), dims, keepdim), False, "eq")
 
 
-@lowering("aten.cumsum.default")
+@lowers("aten.cumsum.default")
 def cumsum(x: Value, dim: int, *, dtype: torch.dtype | None) -> Value:
     return ops.cumsum(_summable(x, dtype), dim) if x.ndim else x
 
 
-@lowering("aten.prod.default", "aten.prod.dim_int", "prims.prod")
+@lowers("aten.prod.default", "aten.prod.dim_int", "prims.prod")
 def product(x: Value, dims: Axes = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Value:
     """Halves are multiplied until one element is left, so that a zero among them needs no special case."""
     x, axes = _summable(x, dtype), axes_of(x, dims)
@@ -70,7 +70,7 @@ def product(x: Value, dims: Axes = None, keepdim: bool = False, *, dtype: torch.
     return reshape(x, [size for axis, size in enumerate(x.shape) if keepdim or axis not in axes])
 
 
-@lowering("aten.var.correction", "prims.var")
+@lowers("aten.var.correction", "prims.var")
 def variance(x: Value, dims: Axes, correction: float | None = None, keepdim: bool = False) -> Value:
     x, axes = widen(x), axes_of(x, dims)
     centred = x - reduce(x, axes, True, "mean")
@@ -85,12 +85,12 @@ def _root(x: Value, power: float = 0.5) -> Value:
     return select(is_zero, 0, ops.sqrt(safe) if power == 0.5 else safe**power)
 
 
-@lowering("aten.std.correction")
+@lowers("aten.std.correction")
 def deviation(x: Value, dims: Axes, correction: float | None, keepdim: bool) -> Value:
     return _root(variance(x, dims, correction, keepdim))
 
 
-@lowering("aten.linalg_vector_norm.default")
+@lowers("aten.linalg_vector_norm.default")
 def vector_norm(x: Value, order: float, dims: Axes, keepdim: bool, *, dtype: torch.dtype | None = None) -> Any:
     x, axes = widen(cast(x, dtype or x.dtype)), axes_of(x, dims)
     if order == 2:
@@ -101,7 +101,7 @@ def vector_norm(x: Value, order: float, dims: Axes, keepdim: bool, *, dtype: tor
     return _root(reduce(size**order, axes, keepdim), 1 / order) if order >= 1 else NotImplemented
 
 
-@lowering("aten._cdist_forward.default", "aten.cdist.default")
+@lowers("aten._cdist_forward.default", "aten.cdist.default")
 def distances(a: Value, b: Value, order: float, compute_mode: int | None) -> Any:
     differences = reshape(a, (*a.shape[:-1], 1, a.shape[-1])) - reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
     return vector_norm(differences, order, -1, False)
@@ -112,14 +112,14 @@ def _shifted(x: Value, axes: Sequence[int]) -> Value:
     return x - reduce(ops.stop_gradient(x), axes, True, "max")
 
 
-@lowering("aten.softmax.int", "aten._softmax.default")
+@lowers("aten.softmax.int", "aten._softmax.default")
 def softmax(x: Value, dim: int, dtype: torch.dtype | bool | None = None) -> Value:
     x, axes = widen(cast(x, dtype) if isinstance(dtype, torch.dtype) else x), axes_of(x, dim)
     weights = ops.exp(_shifted(x, axes))
     return weights / reduce(weights, axes, keepdim=True)
 
 
-@lowering("aten.log_softmax.int", "aten._log_softmax.default")
+@lowers("aten.log_softmax.int", "aten._log_softmax.default")
 def log_softmax(x: Value, dim: int, dtype: torch.dtype | bool | None) -> Value:
     x, axes = widen(cast(x, dtype) if isinstance(dtype, torch.dtype) else x), axes_of(x, dim)
     x = _shifted(x, axes)
@@ -134,13 +134,13 @@ def _position(target: Any, x: Value, dim: int) -> Value:
 def _extreme(name: str) -> None:
     target = getattr(aten, f"arg{name}").default
 
-    @lowering(target)
+    @lowers(target)
     def position(x: Value, dim: int | None, keepdim: bool) -> Value:
         if dim is None or not x.ndim:
             return reshape(_position(target, flatten(x), 0), [1] * x.ndim * keepdim)
         return _position(target, x, dim) if keepdim else squeeze(_position(target, x, dim), dim)
 
-    @lowering(f"aten.{name}.dim")
+    @lowers(f"aten.{name}.dim")
     def extreme(x: Value, dim: int, keepdim: bool) -> list[Value]:
         """The value is read at its index, so only that element gets a derivative."""
         index = position(x, dim, keepdim=True)
@@ -161,12 +161,12 @@ def _ordered(target: Any, x: Value, dim: int, count: Dim, *args: Any, **kwargs: 
     return [ops.gather(x, index, dim), index]
 
 
-@lowering("aten.topk.default")
+@lowers("aten.topk.default")
 def topk(x: Value, k: Dim, dim: int, largest: bool, is_sorted: bool) -> list[Value]:
     return _ordered(aten.topk.default, x, dim, k, k, dim, largest, is_sorted)
 
 
-@lowering("aten.sort.default", "aten.sort.stable")
+@lowers("aten.sort.default", "aten.sort.stable")
 def sort(x: Value, *, dim: int, descending: bool, stable: bool | None = None) -> list[Value]:
     count = x.shape[dim] if x.ndim else 1
     return _ordered(aten.sort.stable, x, dim, count, stable=True, dim=dim, descending=descending)

@@ -9,39 +9,39 @@ from workbench.graph.sizes import Dim
 from workbench.network.tensor import from_front
 from workbench.primitives import compound, ops
 from workbench.primitives.compound import axes_of, axis_of, narrow, positions
-from workbench.primitives.lowerings.table import lowering, promoted
+from workbench.primitives.lowerings.table import lowers, promoted
 from workbench.primitives.ops import cast, concat, shape_with
 from workbench.primitives.value import Number, Value, broadcast, reshape, surely
 
-lowering("aten.flatten.using_ints")(compound.flatten)
-lowering("aten.unsqueeze.default")(compound.unsqueeze)
-lowering("aten.transpose.int", "aten.swapaxes", "aten.swapdims", "aten.mT.default")(compound.swap)
+lowers("aten.flatten.using_ints")(compound.flatten)
+lowers("aten.unsqueeze.default")(compound.unsqueeze)
+lowers("aten.transpose.int", "aten.swapaxes", "aten.swapdims", "aten.mT.default")(compound.swap)
 
 
-@lowering("aten.view.default", "aten.reshape", "aten._unsafe_view", "aten.view_copy.default", "prims.reshape")
+@lowers("aten.view.default", "aten.reshape", "aten._unsafe_view", "aten.view_copy.default", "prims.reshape")
 def view(x: Value, shape: Sequence[Dim]) -> Value:
     return reshape(x, shape)
 
 
-@lowering("aten.view_as", "aten.reshape_as")
+@lowers("aten.view_as", "aten.reshape_as")
 def view_as(x: Value, other: Value) -> Value:
     return reshape(x, other.shape)
 
 
-@lowering("aten.unflatten.int")
+@lowers("aten.unflatten.int")
 def unflatten(x: Value, dim: int, shape: Sequence[Dim]) -> Value:
     return reshape(x, shape_with(x.shape, axis_of(x, dim), *shape))
 
 
-@lowering("prims.split_dim")
+@lowers("prims.split_dim")
 def split_dim(x: Value, dim: int, outer: Dim) -> Value:
     return unflatten(x, dim, [outer, x.shape[dim] // outer])
 
 
-lowering("prims.collapse_view", "prims.collapse")(compound.flatten)
+lowers("prims.collapse_view", "prims.collapse")(compound.flatten)
 
 
-@lowering("aten.squeeze.default", "aten.squeeze.dim", "aten.squeeze.dims", "prims.squeeze")
+@lowers("aten.squeeze.default", "aten.squeeze.dim", "aten.squeeze.dims", "prims.squeeze")
 def squeeze(x: Value, dims: int | Sequence[int] | None = None) -> Value:
     axes = [] if dims == [] else axes_of(x, dims)
     if any(x.shape[axis] != 1 and not surely(sizes.equal(x.shape[axis], 1) < 1) for axis in axes):
@@ -49,33 +49,33 @@ def squeeze(x: Value, dims: int | Sequence[int] | None = None) -> Value:
     return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes or size != 1])
 
 
-@lowering("aten.permute", "prims.transpose")
+@lowers("aten.permute", "prims.transpose")
 def permute(x: Value, dims: Sequence[int]) -> Value:
     return ops.transpose(x, dims)
 
 
-@lowering("aten.t", "aten.numpy_T")
+@lowers("aten.t", "aten.numpy_T")
 def reverse_axes(x: Value) -> Value:
     return ops.transpose(x, range(x.ndim)[::-1])
 
 
-@lowering("aten.expand", "aten.broadcast_to")
+@lowers("aten.expand", "aten.broadcast_to")
 def expand(x: Value, shape: Sequence[Dim]) -> Value:
     return broadcast(x, [x.shape[axis] if size == -1 else size for axis, size in enumerate(shape, -len(shape))])
 
 
-@lowering("aten.expand_as")
+@lowers("aten.expand_as")
 def expand_as(x: Value, other: Value) -> Value:
     return broadcast(x, other.shape)
 
 
-@lowering("prims.broadcast_in_dim")
+@lowers("prims.broadcast_in_dim")
 def broadcast_in_dim(x: Value, shape: Sequence[Dim], dims: Sequence[int]) -> Value:
     kept = dict(zip(dims, x.shape, strict=True))
     return broadcast(reshape(x, [kept.get(axis, 1) for axis in range(len(shape))]), shape)
 
 
-@lowering("aten.repeat.default")
+@lowers("aten.repeat.default")
 def repeat(x: Value, repeats: Sequence[Dim]) -> Value:
     x = reshape(x, (1,) * (len(repeats) - x.ndim) + x.shape)
     for axis, count in enumerate(repeats):
@@ -85,7 +85,7 @@ def repeat(x: Value, repeats: Sequence[Dim]) -> Value:
     return x
 
 
-@lowering("aten.roll.default")
+@lowers("aten.roll.default")
 def roll(x: Value, shifts: Sequence[Dim], dims: Sequence[int] = ()) -> Value:
     if not dims or not x.ndim:
         return reshape(ops.roll(compound.flatten(x), shifts[0], 0), x.shape)
@@ -94,62 +94,62 @@ def roll(x: Value, shifts: Sequence[Dim], dims: Sequence[int] = ()) -> Value:
     return x
 
 
-@lowering("aten.flip.default", "prims.rev")
+@lowers("aten.flip.default", "prims.rev")
 def flip(x: Value, dims: Sequence[int]) -> Value:
     return ops.flip(x, dims) if x.ndim else x
 
 
-@lowering("aten.slice.Tensor")
+@lowers("aten.slice.Tensor")
 def slice_axis(x: Value, dim: int, start: Dim | None, end: Dim | None, step: int) -> Value:
     return ops.slice_select(x, [dim], [start], [end], [step])
 
 
-@lowering("aten.select.int")
+@lowers("aten.select.int")
 def select(x: Value, dim: int, index: Dim) -> Value:
     return compound.squeeze(narrow(x, dim, from_front(index, x.shape[dim]), 1), dim)
 
 
-@lowering("aten.slice_scatter.default")
+@lowers("aten.slice_scatter.default")
 def slice_scatter(x: Value, y: Value, dim: int, start: Dim | None, end: Dim | None, step: int) -> Value:
     return ops.slice_assign(x, cast(y, x.dtype), [dim], [start], [end], [step])
 
 
-@lowering("aten.select_scatter.default")
+@lowers("aten.select_scatter.default")
 def select_scatter(x: Value, y: Value, dim: int, index: Dim) -> Value:
     start = from_front(index, x.shape[dim])
     return slice_scatter(x, compound.unsqueeze(y, dim), dim, start, start + 1, 1)
 
 
-@lowering("aten.split_with_sizes", "aten.split.sizes", "aten.split.default", "aten.unsafe_split_with_sizes")
+@lowers("aten.split_with_sizes", "aten.split.sizes", "aten.split.default", "aten.unsafe_split_with_sizes")
 def split_with_sizes(x: Value, lengths: Sequence[Dim], dim: int) -> list[Value]:
     return ops.split(x, lengths, dim)
 
 
-@lowering("aten.split.Tensor", "aten.unsafe_split.Tensor")
+@lowers("aten.split.Tensor", "aten.unsafe_split.Tensor")
 def split(x: Value, size: Dim, dim: int) -> list[Value]:
     """The last piece takes what is left."""
     full_pieces = int(sizes.maximum(sizes.ceil_divide(x.shape[dim], sizes.maximum(size, 1)), 1)) - 1
     return ops.split(x, [size] * full_pieces + [x.shape[dim] - size * full_pieces], dim)
 
 
-@lowering("aten.unbind.int")
+@lowers("aten.unbind.int")
 def unbind(x: Value, dim: int) -> list[Value]:
     return [compound.squeeze(piece, dim) for piece in ops.split(x, int(x.shape[dim]), dim)]
 
 
-@lowering("aten.cat.default", "aten.concat.default", "aten.concatenate.default", "prims.cat")
+@lowers("aten.cat.default", "aten.concat.default", "aten.concatenate.default", "prims.cat")
 def cat(parts: Sequence[Value], dim: int) -> Value:
     """An empty vector may join tensors of any rank."""
     parts = promoted(*parts)
     return concat([part for part in parts if part.shape != (0,)] or parts, dim)
 
 
-@lowering("aten.stack.default")
+@lowers("aten.stack.default")
 def stack(parts: Sequence[Value], dim: int) -> Value:
     return concat([compound.unsqueeze(part, dim) for part in promoted(*parts)], dim)
 
 
-@lowering("aten.constant_pad_nd.default")
+@lowers("aten.constant_pad_nd.default")
 def constant_pad(x: Value, amounts: Sequence[Dim], value: Number) -> Value:
     """PyTorch lists the last axis first, and a negative amount crops."""
     before, after = amounts[-2::-2], amounts[::-2]
@@ -160,7 +160,7 @@ def constant_pad(x: Value, amounts: Sequence[Dim], value: Number) -> Value:
     return compound.pad(x, before, after, value)
 
 
-@lowering("aten.pad.default")
+@lowers("aten.pad.default")
 def pad(x: Value, amounts: Sequence[Dim], mode: str, value: Number | None) -> Any:
     if mode == "constant":
         return constant_pad(x, amounts, value or 0)
@@ -179,12 +179,12 @@ def pad(x: Value, amounts: Sequence[Dim], mode: str, value: Number | None) -> An
     return x
 
 
-@lowering("aten.tril.default")
+@lowers("aten.tril.default")
 def tril(x: Value, diagonal: Dim) -> Value:
     return ops.select(positions(x, -1) <= positions(x, -2) + diagonal, x, 0)
 
 
-@lowering("aten.triu.default")
+@lowers("aten.triu.default")
 def triu(x: Value, diagonal: Dim) -> Value:
     return ops.select(positions(x, -1) >= positions(x, -2) + diagonal, x, 0)
 
@@ -194,7 +194,7 @@ def _diagonal_axes(rank: int, dim1: int, dim2: int) -> list[int]:
     return [*(axis for axis in range(rank) if axis not in pair), *pair]
 
 
-@lowering("aten.diagonal.default", "aten.diagonal_copy.default")
+@lowers("aten.diagonal.default", "aten.diagonal_copy.default")
 def diagonal(x: Value, offset: int, dim1: int, dim2: int) -> Value:
     """In a flattened matrix, a diagonal is a slice with a stride of one row plus one."""
     x = ops.transpose(x, _diagonal_axes(x.ndim, dim1, dim2))
@@ -204,7 +204,7 @@ def diagonal(x: Value, offset: int, dim1: int, dim2: int) -> Value:
     return narrow(compound.flatten(x, -2), -1, start, count, columns + 1)
 
 
-@lowering("aten.unfold.default")
+@lowers("aten.unfold.default")
 def unfold(x: Value, dim: int, size: int, step: int) -> Value:
     if not x.ndim:
         return narrow(reshape(x, [1]), 0, 0, size)

@@ -10,7 +10,7 @@ from workbench.primitives.ops import cast
 from workbench.primitives.value import Operand, Value, fill_const
 
 RULES = Registry()
-lowering = RULES.register
+lowers = RULES.register
 
 
 def promoted(*operands: Operand, to_float: bool = False) -> list[Value]:

@@ -9,7 +9,7 @@ from workbench.graph import sizes
 from workbench.graph.sizes import Dim
 from workbench.primitives import ops
 from workbench.primitives.compound import along, pad, squeeze, unsqueeze
-from workbench.primitives.lowerings.table import lowering
+from workbench.primitives.lowerings.table import lowers
 from workbench.primitives.ops import reduce, shape_with
 from workbench.primitives.value import Value, fill_const, reshape
 
@@ -24,8 +24,8 @@ def _biased(y: Value, bias: Value | None, weight: Value) -> Value:
     return y if bias is None else y + along(bias, 1 - weight.ndim, y.ndim)
 
 
-@lowering("aten.conv1d.default", "aten.conv2d.default", "aten.conv3d.default")
-@lowering("aten.conv1d.padding", "aten.conv2d.padding", "aten.conv3d.padding")
+@lowers("aten.conv1d.default", "aten.conv2d.default", "aten.conv3d.default")
+@lowers("aten.conv1d.padding", "aten.conv2d.padding", "aten.conv3d.padding")
 def conv(
     x: Value, weight: Value, bias: Value | None, stride: Ints, padding: Ints | str, dilation: Ints, groups: int
 ) -> Value:
@@ -39,7 +39,7 @@ def conv(
     return _biased(y, bias, weight)
 
 
-@lowering("aten.conv_transpose1d.default", "aten.conv_transpose2d.input", "aten.conv_transpose3d.input")
+@lowers("aten.conv_transpose1d.default", "aten.conv_transpose2d.input", "aten.conv_transpose3d.input")
 def conv_transpose(
     x: Value, weight: Value, bias: Value | None, stride: Ints, padding: Ints, extra: Ints, groups: int, dilation: Ints
 ) -> Value:
@@ -48,7 +48,7 @@ def conv_transpose(
     return _biased(y, bias, weight)
 
 
-@lowering("aten.convolution.default")
+@lowers("aten.convolution.default")
 def convolution(
     x: Value,
     weight: Value,
@@ -76,14 +76,14 @@ def _overhang(x: Value, window: Ints, stride: Ints, padding: Ints, dilation: Int
 
 
 def _pools(count: int) -> None:
-    @lowering(f"aten.max_pool{count}d.default")
+    @lowers(f"aten.max_pool{count}d.default")
     def max_pool(x: Value, window: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool) -> Value:
         settings = [per_axis(each, count) for each in (window, stride or window, padding, dilation)]
         if ceil_mode:
             x = pad(x, [0] * count, _overhang(x, *settings), -math.inf)
         return _batched(lambda x: ops.max_pool(x, *settings), x, count)
 
-    @lowering(f"aten.avg_pool{count}d.default")
+    @lowers(f"aten.avg_pool{count}d.default")
     def avg_pool(
         x: Value,
         window: Ints,
@@ -109,7 +109,7 @@ def _pools(count: int) -> None:
 
         return _batched(average, x, count)
 
-    @lowering(f"aten.adaptive_avg_pool{count}d.default", *[f"aten._adaptive_avg_pool{count}d.default"] * (count > 1))
+    @lowers(f"aten.adaptive_avg_pool{count}d.default", *[f"aten._adaptive_avg_pool{count}d.default"] * (count > 1))
     def adaptive_avg_pool(x: Value, size: Sequence[Dim]) -> Any:
         """Windows of one length are an axis to reduce. PyTorch's decomposition does the others."""
         axes = range(x.ndim - count, x.ndim)
