@@ -18,7 +18,7 @@ from workbench.graph.program import Program, op_name, origin
 from workbench.network import emulator
 from workbench.network.layers import Network
 from workbench.network.tensor import Tensor
-from workbench.runtime import cache
+from workbench.runtime import cache, startup
 from workbench.runtime.engine import Engine, Result, fill
 from workbench.runtime.pipeline import Pipeline
 from workbench.steps.convert import Failed, Settings
@@ -285,6 +285,7 @@ def open(
     """A conversion at step 0. `accumulate="fp16"` lets float16 matrix products add up in float16, which is faster."""
     if accumulate not in ("fp32", "fp16"):
         raise InputError(f"`accumulate` must be 'fp32' or 'fp16', and is {accumulate!r}.")
+    startup.warm_up()
     program = sources.load(source, inputs, dynamic)
     return Conversion(
         program, Settings(Precision(program, precision), Registry(EVERYWHERE), fallback, accumulate == "fp32")

@@ -6,8 +6,9 @@ import torch
 
 from workbench.converters.registry import converter
 from workbench.errors import Unsupported
+from workbench.graph.sizes import Dim
 from workbench.network import ops
-from workbench.network.tensor import Tensor, as_tensor
+from workbench.network.tensor import Operand, Tensor, as_tensor
 
 
 @converter("aten.scaled_dot_product_attention.default")
@@ -25,16 +26,30 @@ def attention(
         raise Unsupported("attention dropout is random; call model.eval() first")
     if enable_gqa:
         k, v = _repeat_heads(k, q), _repeat_heads(v, q)
-    scores = ops.matmul(q, k, transpose_b=True) * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
+    scores = (q * _scale(q.shape[-1], scale)) @ k.transpose(-1, -2)
     if is_causal:
         scores = ops.where(ops.arange(q.shape[-2]).unsqueeze(1) < ops.arange(k.shape[-2]), -math.inf, scores)
     if mask is None or (mask.dtype is torch.bool and _always(mask)):
-        return scores.softmax(-1).to(v.dtype) @ v
-    scores = ops.where(mask, scores, -math.inf) if mask.dtype is torch.bool else scores + mask
-    result = scores.softmax(-1).to(v.dtype) @ v
+        return scores.softmax(-1) @ v
+    scores = ops.where(mask, scores, -math.inf) if mask.dtype is torch.bool else scores + _bias(mask, scores.dtype)
+    result = scores.softmax(-1) @ v
     # A query that may see nothing gives zeros, where softmax gives NaN.
     sees_something = (mask if mask.dtype is torch.bool else mask != -math.inf).any(-1, keepdim=True)
     return result if _always(sees_something) else ops.where(sees_something, result, as_tensor(0, result.dtype))
+
+
+def _scale(width: Dim, given: float | None) -> Operand:
+    if given is not None:
+        return given
+    return max(width, 1) ** -0.5 if isinstance(width, int) else as_tensor(width) ** -0.5
+
+
+def _bias(mask: Tensor, dtype: torch.dtype) -> Tensor:
+    """A float32 mask's "very negative" must stay finite in a narrower dtype, also once a score is added to it."""
+    if mask.dtype is dtype:
+        return mask
+    lowest = torch.finfo(dtype).min / 2
+    return ops.where((mask < lowest) & (mask != -math.inf), lowest, mask).to(dtype)
 
 
 def _repeat_heads(x: Tensor, q: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from workbench.converters.half_convolution import convolve
 from workbench.converters.registry import converter
 from workbench.network import ops
 from workbench.network.tensor import Tensor
@@ -28,7 +29,7 @@ def conv(
         before, after = [amount // 2 for amount in total], [amount - amount // 2 for amount in total]
     else:
         before = after = per_axis(padding, weight.rank - 2)
-    return ops.convolution(x, weight, bias, stride, before, after, dilation, groups)
+    return convolve(x, weight, bias, stride, before, after, dilation, groups)
 
 
 @converter("aten.conv_transpose1d.default", "aten.conv_transpose2d.input", "aten.conv_transpose3d.input")
@@ -46,6 +47,8 @@ def conv_transpose(
     stride, padding, extra, dilation = (
         per_axis(v, weight.rank - 2) for v in (stride, padding, output_padding, dilation)
     )
+    if max(stride) > 1 and max(dilation) > 1:  # the layer takes only one of the two
+        x, stride = _spread(x, stride), [1] * len(stride)
     after = [crop - more for crop, more in zip(padding, extra, strict=True)]
     if min(after) >= 0:
         return ops.deconvolution(x, weight, bias, stride, padding, after, dilation, groups)
@@ -53,6 +56,15 @@ def conv_transpose(
     size = [length - crop for length, crop in zip(y.shape, [0] * (y.rank - len(after)) + after, strict=True)]
     y = y.slice([0] * y.rank, size, mode="fill")
     return y if bias is None else y + bias.along(1 - weight.rank, y.rank)
+
+
+def _spread(x: Tensor, stride: Ints) -> Tensor:
+    """With `stride - 1` zeros between neighbours on each spatial axis."""
+    for axis, step in enumerate(stride, x.rank - len(stride)):
+        length, x = (x.shape[axis] - 1) * step + 1, x.unsqueeze(axis + 1)
+        x = x.slice([0] * x.rank, x.shape_with(axis + 1, step), mode="fill").flatten(axis, axis + 1)
+        x = x.narrow(axis, 0, length)
+    return x
 
 
 @converter("aten.convolution.default")

@@ -12,7 +12,8 @@ def matrix_product(a: Tensor, b: Tensor) -> Tensor:
 
 @converter("aten.linear.default")
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    product = matmul(x, weight, transpose_b=True).to(x.dtype)
+    """A weight that is transposed beforehand gets faster kernels than one that the layer transposes."""
+    product = x @ weight.transpose(0, -1)
     return product if bias is None else product + bias
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,8 +19,9 @@ from workbench.errors import InputError, WorkbenchError
 TOPK_LIMIT = 3840
 _MODULES = ("tensorrt", "tensorrt_rtx")
 _TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"
-_messages: list[list[str]] = []
-_lock = threading.RLock()
+_listeners: dict[int, list[list[str]]] = {}  # by thread
+_imported_by_others = False
+_thread = threading.local()
 
 
 @functools.cache
@@ -36,29 +38,50 @@ def is_rtx() -> bool:
     return module_name() == "tensorrt_rtx"
 
 
-@functools.cache
 def allows_tf32() -> bool:
     """One choice for the whole process, since TensorRT for RTX reads its setting once."""
     return os.environ.get("WORKBENCH_TF32") == "1"
 
 
-@contextmanager
-def exact_fp32() -> Iterator[None]:
-    """TensorRT for RTX ignores its TF32 flag and heeds only this variable. PyTorch heeds it too, so it is put back."""
-    before = os.environ.get(_TF32_VARIABLE)
-    if not allows_tf32():
-        os.environ[_TF32_VARIABLE] = "0"
-    try:
-        yield
-    finally:
-        if before is None:
-            os.environ.pop(_TF32_VARIABLE, None)
-        else:
-            os.environ[_TF32_VARIABLE] = before
+class _ExactFp32:
+    """TensorRT for RTX ignores its TF32 flag and heeds only a variable. PyTorch heeds it too, so it is put back."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+        self._before: str | None = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._before = os.environ.get(_TF32_VARIABLE)
+                if not allows_tf32():
+                    os.environ[_TF32_VARIABLE] = "0"
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users:
+                return
+            if self._before is None:
+                os.environ.pop(_TF32_VARIABLE, None)
+            else:
+                os.environ[_TF32_VARIABLE] = self._before
+
+
+exact_fp32 = functools.cache(_ExactFp32)
+
+
+def may_have_run_before() -> bool:
+    """Whether other code had TensorRT first, in which case it may have settled on TF32 already."""
+    tensorrt()
+    return _imported_by_others
 
 
 @functools.cache
 def tensorrt() -> Any:
+    global _imported_by_others
+    _imported_by_others = module_name() in sys.modules
     try:
         with exact_fp32():
             return importlib.import_module(module_name())
@@ -73,6 +96,11 @@ def version() -> str:
     return f"{module_name()} {tensorrt().__version__}"
 
 
+def target() -> tuple[object, ...]:
+    """What a plan or a compiled kernel depends on, beside the network."""
+    return version(), torch.cuda.get_device_name() if torch.cuda.is_available() else None, allows_tf32()
+
+
 @functools.cache
 def logger() -> Any:
     trt = tensorrt()
@@ -81,7 +109,9 @@ def logger() -> Any:
         def log(self, severity: Any, message: str) -> None:
             # With no GPU, TensorRT for RTX reports the missing driver and carries on.
             if int(severity) <= int(trt.ILogger.ERROR) and "cudaError 35" not in message:
-                for listener in _messages:
+                # A message from one of TensorRT's own threads may concern anybody.
+                own = _listeners.get(threading.get_ident())
+                for listener in own or [each for listening in list(_listeners.values()) for each in listening]:
                     listener.append(message)
 
     return Logger()
@@ -91,24 +121,31 @@ def logger() -> Any:
 def errors() -> Iterator[list[str]]:
     """What TensorRT logs as errors meanwhile. A call that fails gives its reason nowhere else."""
     found: list[str] = []
-    _messages.append(found)
+    thread = threading.get_ident()
+    listening = _listeners.setdefault(thread, [])
+    listening.append(found)
     try:
         yield found
     finally:
-        _messages[:] = [listener for listener in _messages if listener is not found]
+        listening.pop()
+        if not listening:
+            del _listeners[thread]
 
 
-@contextmanager
-def builder() -> Iterator[Any]:
-    """The process's builder, which one thread may use at a time."""
-    with _lock:
-        yield _builder()
+def builder() -> Any:
+    """This thread's builder, so that engines can be built side by side."""
+    if not hasattr(_thread, "builder"):
+        with exact_fp32():
+            _thread.builder = tensorrt().Builder(logger())
+    return _thread.builder
 
 
-@functools.cache
-def _builder() -> Any:
+def runtime() -> Any:
+    """A runtime that compiles kernels on every core. It must outlive the engines that it loads."""
     with exact_fp32():
-        return tensorrt().Builder(logger())
+        made = tensorrt().Runtime(logger())
+    made.max_threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return made
 
 
 def new_network(builder: Any) -> Any:

@@ -166,8 +166,8 @@ def check(layers: Sequence[Layer]) -> None:
     ]
     if not real:
         return
-    with flavour.builder() as builder, flavour.errors() as messages:
-        replay = Replay(builder)
+    with flavour.errors() as messages:
+        replay = Replay(flavour.builder())
         for value in Network(real).inputs.values():
             replay.add_input(value)
         for layer in real:

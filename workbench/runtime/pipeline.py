@@ -9,7 +9,7 @@ import torch
 
 from workbench.network import host
 from workbench.network.layers import Layer, Network
-from workbench.runtime import plan
+from workbench.runtime import plan, startup
 from workbench.runtime.partition import partition
 from workbench.runtime.plan import Plan
 from workbench.runtime.runner import Runner
@@ -42,6 +42,8 @@ class Pipeline:
         if (stage, device) not in self._runners:
             with self._lock:
                 if (stage, device) not in self._runners:
+                    if stage.has_fp32_products:
+                        startup.refuse_tf32(device)
                     self._runners[stage, device] = Runner(stage, device, self.family)
         return self._runners[stage, device]
 

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import re
-from dataclasses import dataclass
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
+
+import torch
 
 from workbench.errors import ConversionError
 from workbench.graph import sizes
-from workbench.network import flavour
+from workbench.network import flavour, replay
 from workbench.network.block import is_static
-from workbench.network.layers import Network, Value
-from workbench.network.replay import Refused, Replay, plain
+from workbench.network.layers import Constant, Layer, Network, Value
+from workbench.runtime import cache, weights
+
+_WORTH_CACHING = 0.1  # seconds of building
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,36 +30,115 @@ class Plan:
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     output_names: tuple[str, ...]  # in the engine
+    weights: dict[str, torch.Tensor] = field(default_factory=dict)  # further inputs, the same in every call
+    has_fp32_products: bool = True
+    # Builds it again with `weights` inside, for a runtime that knows nothing of them.
+    self_contained: Callable[[], Plan] | None = None
 
 
 def build(network: Network, names: dict[str, str]) -> Plan:
     """`names` gives some outputs a name other than their value's."""
+    light, outside = weights.separate(network)
     inputs, outputs = tuple(network.inputs.values()), tuple(network.outputs.values())
-    output_names = tuple(names.get(value.name, value.name) for value in outputs)
-    with flavour.builder() as builder, flavour.errors() as messages:
-        replay, config = Replay(builder), flavour.builder_config(builder)
-        for value in inputs:
-            replay.add_input(value)
+    named = {names.get(value.name, value.name): value for value in outputs}
+    plan = Plan(_cached(light, named), inputs, outputs, tuple(named), outside, _has_fp32_products(network))
+    if not outside:
+        return plan
+
+    def self_contained() -> Plan:
+        whole = Network([_holding(layer, outside) for layer in network.layers], network.outputs)
+        return replace(plan, data=_serialize(whole, named), weights={})
+
+    return replace(plan, self_contained=self_contained)
+
+
+def _holding(layer: Layer, copies: dict[str, torch.Tensor]) -> Layer:
+    name = layer.outputs[0].name
+    return replace(layer, attributes={"weights": Constant(lambda: copies[name])}) if name in copies else layer
+
+
+def _has_fp32_products(network: Network) -> bool:
+    widened = {
+        v.name
+        for layer in network.layers
+        if layer.type == "Cast"
+        for v in layer.outputs
+        if layer.operands[0].dtype is torch.float16
+    }
+    return any(
+        value.dtype is torch.float32 and value.name not in widened
+        for layer in network.layers
+        if layer.type in ("MatrixMultiply", "Convolution", "Deconvolution")
+        for value in layer.operands
+    )
+
+
+def _cached(network: Network, outputs: dict[str, Value]) -> Any:
+    constants = {layer: layer.attributes["weights"].tensor for layer in network.layers if layer.type == "Constant"}
+    # Read once, so that the key and the plan hold the same values.
+    on_host = {layer.outputs[0].name: tensor.contiguous().cpu() for layer, tensor in constants.items()}
+    key = _fingerprint(network, outputs, list(on_host.values()))
+    if (data := cache.read(key)) is None:
+        start = time.perf_counter()
+        data = _serialize(Network([_holding(layer, on_host) for layer in network.layers], network.outputs), outputs)
+        if time.perf_counter() - start > _WORTH_CACHING:
+            cache.write(key, memoryview(data))
+    return data
+
+
+def _fingerprint(network: Network, outputs: dict[str, Value], constants: list[torch.Tensor]) -> str:
+    """All that TensorRT is given. Converters reach the plan only through the layers that they emit."""
+
+    def digest(tensor: torch.Tensor) -> bytes:
+        return hashlib.sha256(tensor.reshape(-1).view(torch.uint8).numpy()).digest() if tensor.numel() else b""
+
+    with ThreadPoolExecutor() as pool:
+        digests = [pool.submit(digest, each) if each.numel() > 1 << 16 else digest(each) for each in constants]
+    return cache.key(
+        "plan",
+        flavour.target(),
+        _own_code(),
+        [(value.name, repr(value), [_extent(dim) for dim in value.shape]) for value in network.inputs.values()],
+        [
+            (layer.name, layer.step, repr(layer), [v if v is None else v.name for v in layer.inputs])
+            for layer in network.layers
+        ],
+        [(name, value.name) for name, value in outputs.items()],
+        [each if isinstance(each, bytes) else each.result() for each in digests],
+    )
+
+
+@functools.cache
+def _own_code() -> str:
+    return cache.key([Path(file or "").read_bytes() for file in (__file__, replay.__file__, flavour.__file__)])
+
+
+def _serialize(network: Network, outputs: dict[str, Value]) -> Any:
+    builder = flavour.builder()
+    with flavour.errors() as messages:
+        theirs, config = replay.Replay(builder), flavour.builder_config(builder)
+        for value in network.inputs.values():
+            theirs.add_input(value)
         try:
             for layer in network.layers:
-                replay.add(layer, messages)
-        except Refused as refusal:
+                theirs.add(layer, messages)
+        except replay.Refused as refusal:
             raise ConversionError(str(refusal), refusal.layer.step) from None
-        for name, value in zip(output_names, outputs, strict=True):
-            replay.add_output(name, value)
-        if dynamic := [value for value in inputs if not is_static(value.shape)]:
+        for name, value in outputs.items():
+            theirs.add_output(name, value)
+        if dynamic := [value for value in network.inputs.values() if not is_static(value.shape)]:
             profile = builder.create_optimization_profile()
             for value in dynamic:
                 profile.set_shape(value.name, *zip(*map(_extent, value.shape), strict=True))
             config.add_optimization_profile(profile)
         with flavour.exact_fp32():
-            data = builder.build_serialized_network(replay.network, config)
+            data = builder.build_serialized_network(theirs.network, config)
     if data is None:
-        reason = plain(messages)
+        reason = replay.plain(messages)
         steps = {layer.name: layer.step for layer in network.layers}
         blamed = next((steps[name] for name in re.findall(r"\w+/\d+", reason) if name in steps), None)
         raise ConversionError(f"TensorRT could not build the engine: {reason}", blamed)
-    return Plan(data, inputs, outputs, output_names)
+    return data
 
 
 def _extent(dim: sizes.Dim) -> tuple[int, int, int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -21,12 +20,6 @@ _GRAPHS_KEPT = 32
 _STREAMS_KEPT = 8
 
 
-@functools.cache
-def _runtime() -> Any:
-    with flavour.exact_fp32():
-        return flavour.tensorrt().Runtime(flavour.logger())
-
-
 class Runner:
     """`family` names the engines that are likely to share compiled kernels: one model at any precision."""
 
@@ -34,11 +27,14 @@ class Runner:
         self.plan, self.device = plan, device
         self.use_graphs = all(is_static(value.shape) for value in plan.inputs)
         card = torch.cuda.get_device_name(device)
-        self._kernels_key = cache.key("kernels", family, flavour.version(), card, flavour.allows_tf32())
+        self.weights = {name: weight.to(device) for name, weight in plan.weights.items()}
+        self._runtime = flavour.runtime()
         self._lock = threading.Lock()
         self._contexts: dict[int, _Context] = {}  # one for each stream, since a context's memory cannot be shared
         with torch.cuda.device(device), flavour.errors() as messages, flavour.exact_fp32():
-            self.engine = _runtime().deserialize_cuda_engine(plan.data)
+            self._kernels_key = cache.key("kernels", family, flavour.target())
+            self.engine = self._runtime.deserialize_cuda_engine(plan.data)
+            torch.cuda.current_stream().synchronize()  # the weights are in place, whichever stream calls
         if self.engine is None:
             raise EngineError(
                 f"{flavour.version()} on {card} could not load this engine: {plain(messages)}\n"
@@ -80,6 +76,9 @@ class _Context:
         self._plan, self._device, self._use_graphs = runner.plan, runner.device, runner.use_graphs
         self._names = [*(value.name for value in runner.plan.inputs), *runner.plan.output_names]
         self._shapes: list[torch.Size] | None = None
+        for name, weight in runner.weights.items():
+            context.set_tensor_address(name, weight.data_ptr())
+            weight.record_stream(torch.cuda.current_stream())  # its memory is not reused while this stream reads it
         self._results: list[tuple[tuple[int, ...], torch.dtype]] = []
         self._memory = torch.empty(0)
         # PyTorch's allocator hands out the same addresses again, so a graph captured for them needs no copies.

@@ -1,0 +1,56 @@
+"""What a process does once before its first engine runs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+
+import torch
+
+from workbench.errors import EngineError, WorkbenchError
+from workbench.network import flavour
+from workbench.network.block import Block
+from workbench.network.layers import Network
+from workbench.network.tensor import Tensor
+from workbench.runtime import plan
+from workbench.runtime.runner import Runner
+
+_WIDTH = 256
+_started = threading.Event()
+
+
+def warm_up() -> None:
+    """Loads TensorRT's compiler in the background, while the model is being exported. Only on a GPU already in use."""
+    if torch.cuda.is_initialized() and not _started.is_set():
+        _started.set()
+        flavour.tensorrt()
+        threading.Thread(target=_warm_up, args=[torch.device("cuda", torch.cuda.current_device())]).start()
+
+
+def _warm_up(device: torch.device) -> None:
+    # A fault here will meet the user's own engine too, and is reported there.
+    with contextlib.suppress(WorkbenchError, RuntimeError), torch.cuda.device(device):
+        _product(torch.float16, device).context(0)
+
+
+def refuse_tf32(device: torch.device) -> None:
+    if not flavour.allows_tf32() and flavour.may_have_run_before() and _rounds_to_tf32(device):
+        raise EngineError(
+            "Other code ran TensorRT in this process first, and TensorRT now multiplies float32 with 10-bit TF32 until "
+            "the process ends. Restart and run this engine first, or set NVIDIA_TF32_OVERRIDE=0 beforehand. "
+            "To accept TF32, set WORKBENCH_TF32=1."
+        )
+
+
+@functools.cache
+def _rounds_to_tf32(device: torch.device) -> bool:
+    x = torch.full((_WIDTH, _WIDTH), 1 + 2**-12, device=device)
+    return bool(_product(torch.float32, device)([x])[0].max() == _WIDTH)
+
+
+def _product(dtype: torch.dtype, device: torch.device) -> Runner:
+    with Block("probe", {}).active() as block:
+        x = Tensor("x", dtype, (_WIDTH, _WIDTH))
+        result = abs(x @ x)
+    return Runner(plan.build(Network(block.layers, {result.name: result}), {}), device, "probe")
