@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.fx.node import map_aggregate
 
+from workbench.errors import InputError
 from workbench.graph.sizes import Dim, Shape
 from workbench.primitives.compound import with_slots
 from workbench.primitives.graph import Evaluator
@@ -23,7 +24,6 @@ class AtenBuilder(Builder):
     """Emits no call twice."""
 
     constants: Evaluator | None = None
-    calls: dict[Any, list[Value]] = field(default_factory=dict)
 
 
 def current() -> AtenBuilder:
@@ -32,16 +32,16 @@ def current() -> AtenBuilder:
     return builder
 
 
-def emit_call(target: Any, args: Any, kwargs: Any, types: Sequence[TensorType], is_list: bool = False) -> list[Value]:
+def emit_call(target: Any, args: Any, kwargs: Any, types: Sequence[TensorType], **params: Any) -> list[Value]:
     builder = current()
     inputs, (args, kwargs) = with_slots((args, kwargs))
     is_random = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
-    key = len(builder.ops) if is_random else (target, tuple(inputs), repr((args, kwargs)))
-    if key not in builder.calls:
+    key = len(builder.ops) if is_random else (target, tuple(inputs), repr((args, kwargs, params)))
+    if key not in builder.memo:
         name = str(getattr(target, "__name__", "call")).removeprefix("pd_op.").split(".")[0].strip("_")
-        params = {"target": target, "args": args, "kwargs": kwargs, "is_list": is_list or None}
-        builder.calls[key] = list(builder.add(name, inputs, params, types).outputs)
-    return builder.calls[key]
+        params |= {"target": target, "args": args, "kwargs": kwargs}
+        builder.memo[key] = list(builder.add(name, inputs, params, types).outputs)
+    return list(builder.memo[key])
 
 
 def call(target: Any, *args: Any, shape: Sequence[Dim] | None = None, gives: Any = None, **kwargs: Any) -> Value:
@@ -116,5 +116,5 @@ class Lazy:
         constants = current().constants
         try:
             return constants[self.source] if constants and self.source.is_constant else None
-        except KeyError:
+        except (KeyError, InputError):
             return None

@@ -9,7 +9,7 @@ import torch
 from torch.fx.node import map_aggregate
 
 from workbench.graph import sizes
-from workbench.graph.sizes import Dim
+from workbench.graph.sizes import Dim, Size, Symbol
 from workbench.primitives.meanings import Slot
 from workbench.primitives.ops import cast, iota, located, shape_with, transpose
 from workbench.primitives.value import (
@@ -17,6 +17,7 @@ from workbench.primitives.value import (
     Op,
     TensorType,
     Value,
+    active_builder,
     apply,
     broadcast,
     common_shape,
@@ -128,9 +129,19 @@ def opaque(
     types: TensorType | list[TensorType],
     reason: str | None = None,
     axes: Sequence[int] | None = None,
+    defines: Size | None = None,
 ) -> list[Value]:
-    """A call that is kept as it is. With `axes`, it mixes elements only along these axes of its one input."""
+    """A call that is kept as it is.
+
+    With `axes`, it mixes elements only along these axes of its one input. With `defines`, it gives that size.
+    """
     inputs, (args, kwargs) = with_slots((args, kwargs))
     params = {"target": target, "args": args, "kwargs": kwargs, "axes": axes and tuple(axes), "reason": reason}
-    is_list = isinstance(types, list)
-    return emit("opaque", inputs, types if isinstance(types, list) else [types], **params, is_list=is_list or None)
+    params |= {"defines": defines, "is_list": isinstance(types, list) or None}
+    return emit("opaque", inputs, types if isinstance(types, list) else [types], **params)
+
+
+def size_from_data(low: int, high: int) -> Size:
+    builder = active_builder()
+    assert builder is not None
+    return Symbol(builder.fresh(f"{builder.stem}_size"), low, max(low, min(high, 16)), high, from_data=True).size

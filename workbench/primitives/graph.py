@@ -68,6 +68,11 @@ class Graph(Shown):
     # After `linearize` or `linear_transpose`: how many of the last inputs and outputs make up its linear map.
     linear: tuple[int, int] | None = None
 
+    def to_program(self) -> Program:
+        """What `wb.open` converts."""
+        program: Program = importlib.import_module("workbench.primitives.raising").raise_to_aten(self)
+        return program
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Runs in PyTorch. Inside `trace`, where the arguments are values, it adds its ops to that graph."""
         if builder := active_builder():
@@ -123,9 +128,21 @@ def _substituted(size: Any, known: Mapping[str, Dim]) -> Any:
     return sum(scale * sizes.product(map(factor, factors)) for factors, scale in size.terms.items())
 
 
+def _size_sources(ops: Sequence[Op]) -> dict[str, Op]:
+    """The op behind each size that depends on the data."""
+    found: dict[str, Op] = {}
+    for op in ops:
+        if "target" in op.params:
+            defined = [] if op.params.get("defines") is None else [op.params["defines"]]
+            for symbol in sizes.symbols(*defined, *(size for each in op.outputs for size in each.shape)):
+                if symbol.from_data:
+                    found.setdefault(symbol.name, op)
+    return found
+
+
 def needed(ops: Sequence[Op], roots: Iterable[Any]) -> list[Op]:
     """`ops` without the dead ones."""
-    live: set[Op | None] = set()
+    live: set[Op | None] = set(_size_sources(ops).values())
     map_aggregate(list(roots), lambda each: live.add(each.op) if isinstance(each, Value) else None)
     for op in reversed(ops):
         if op in live:
@@ -141,6 +158,7 @@ class Evaluator:
         self.device = next((each.device for each in (*given.values(), *graph.weights.values())), torch.device("cpu"))
         self.known = {value: tensor.to(self.device) for value, tensor in graph.weights.items()} | given
         self.sizes: dict[str, int] = {}
+        self._size_sources = _size_sources(graph.ops)
         self._read_sizes(given)
 
     def __getitem__(self, value: Value) -> torch.Tensor:
@@ -160,15 +178,21 @@ class Evaluator:
     def result(self, output: Any) -> Any:
         """A value's tensor, or a size's number."""
         if isinstance(output, Size):
+            for symbol in sizes.symbols(output):
+                if symbol.from_data and symbol.name not in self.sizes:
+                    self[self._size_sources[symbol.name].output]
             return sizes.evaluate(output, self.sizes)
         return self[output] if isinstance(output, Value) else output
 
     def _run(self, op: Op) -> None:
-        inputs, params = [self.known[each] for each in op.inputs], map_aggregate(op.params, self.result)
+        inputs, defines = [self.known[each] for each in op.inputs], op.params.get("defines")
+        params: Any = map_aggregate({k: v for k, v in op.params.items() if k != "defines"}, self.result)
         if op.primitive == "fill_const":  # one element will do
             made = torch.full((), params["value"], dtype=params["dtype"], device=self.device).expand(params["shape"])
         else:
             made = MEANINGS[op.primitive](*inputs, **params)
+        if defines is not None:
+            self.sizes, made = self.sizes | _symbol_values([defines], [made]), torch.tensor(made, device=self.device)
         results = made if isinstance(made, list | tuple) else [made if inputs else made.to(self.device)]
         computed = dict(zip(op.outputs, results, strict=True))
         self.known |= computed

@@ -43,8 +43,13 @@ def _key(op: Op) -> Any:
     return op.params["target"] if op.primitive == "pointwise" else op.primitive
 
 
+def _custom(op: Op) -> str | None:
+    """Why autograd would give this op another derivative than its own."""
+    return getattr(op.origin, "gradient", None)
+
+
 def _is_flat(op: Op) -> bool:
-    return _key(op) in rules.FLAT or _key(op) == rules.aten.div.Tensor_mode
+    return _key(op) in rules.FLAT and not _custom(op)
 
 
 def _wanted(ops: Sequence[Op], results: Sequence[Value]) -> set[Value]:
@@ -52,7 +57,7 @@ def _wanted(ops: Sequence[Op], results: Sequence[Value]) -> set[Value]:
     wanted = set(results)
     for op in reversed(ops):
         if wanted.intersection(op.outputs) and not _is_flat(op):
-            wanted.update(each for each in op.inputs if is_float(each) or each.dtype.is_complex)
+            wanted.update(each for each in op.inputs if is_float(each) or each.dtype.is_complex or _custom(op))
     return wanted
 
 
@@ -65,18 +70,22 @@ def _through(rewriter: Rewriter, op: Op, given: Sequence[Value | None]) -> list[
         rules.linear if op.primitive in rules.LINEAR else rules.bilinear if op.primitive in rules.BILINEAR else None
     )
     rule = general or rules.RULES.get(_key(op))
-    if rule is None or is_complex:
-        reason = "it works on complex numbers" if is_complex else op.params.get("reason") or "it has no derivative rule"
-        raise _refusal(op, reason)
+    if custom := _custom(op):
+        advice = "Say it with ordinary ops and detach, as `x + (x.round() - x).detach()` does for a rounding."
+        raise _refusal(op, f"autograd would not follow it, since it is {custom}", advice)
+    if is_complex:
+        raise _refusal(op, "it works on complex numbers")
+    if rule is None:
+        raise _refusal(op, op.params.get("reason") or "it has no derivative rule")
     rewriter.derive(op, rule, "tangent", "d")
     return general(copy, tangents) if general else [rule(copy.output, *copy.inputs, *tangents, **op.params)]
 
 
-def _refusal(op: Op, reason: str) -> ConversionError:
+def _refusal(op: Op, reason: str, advice: str | None = None) -> ConversionError:
     where = op.origin
     inner = op_name(op.params["target"]) if "target" in op.params else where.op
     name = where.derived_from or op.name
     lines = [f"Cannot differentiate {name} = {where.op}{f', which uses {inner}' * (inner != where.op)}: {reason}."]
     lines += [f"  at {where.source}"] if where.source else []
-    lines += [f'Detach its result, or write it in primitives with @workbench.primitives.lowers("{inner}").']
+    lines += [advice or f'Detach its result, or write it in primitives with @workbench.primitives.lowers("{inner}").']
     return ConversionError("\n".join(lines), name)

@@ -17,14 +17,16 @@ from workbench.frontends.ranges import MAX_SIZE
 from workbench.graph import sizes
 from workbench.graph.program import Origin, Program, SourceOp, Spec, op_name, origin
 from workbench.graph.signature import Input
-from workbench.graph.sizes import Dim, Size, Symbol
+from workbench.graph.sizes import Dim, Size
 from workbench.network.tensor import Tensor
 from workbench.primitives import compound
 from workbench.primitives.graph import Graph, History, Rewrite, needed
 from workbench.primitives.lowerings import RULES
-from workbench.primitives.ops import cast
+from workbench.primitives.ops import cast, stop_gradient
 from workbench.primitives.value import Builder, TensorType, Value, apply, same
 from workbench.steps import arguments, decompose
+
+_MAY_GIVE_ITS_INPUT = ("to", "type_as", "contiguous", "dropout")  # which then keeps its gradient, even in no_grad
 
 
 def lower(source: Any, concrete: bool = False) -> Graph:
@@ -75,6 +77,8 @@ class _Lowering:
     def _node(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
         builder, start = self.builder, len(self.builder.ops)
         where: Origin = dataclasses.replace(origin(node), derived_from=node.name, phase="forward")
+        if stopped := getattr(where, "gradient", None) == "no_grad":
+            where = dataclasses.replace(where, gradient=None)
         builder.stem, builder.origin, builder.rule, builder.substep = node.name, where, None, None
         self.step = Rewrite(node, None, [])
         target = node.target
@@ -82,6 +86,8 @@ class _Lowering:
             target = SourceOp(target.name, found.function)
         result = self._call(target, args, kwargs, node.meta["spec"])
         builder.rule = builder.substep = None
+        if stopped and not (op_name(target).split(".")[1] in _MAY_GIVE_ITS_INPUT and result is args[0]):
+            result = map_aggregate(result, lambda each: stop_gradient(each) if isinstance(each, Value) else each)
         if isinstance(result, Value):
             if result.op not in builder.ops[start:]:  # every node gets a value of its own
                 result = apply("reshape", [result], result.shape, shape=result.shape)
@@ -171,10 +177,7 @@ class _Lowering:
         return cast(result, spec.dtype)
 
     def _type(self, spec: Spec) -> TensorType:
-        def from_data() -> Dim:
-            return Symbol(self.builder.fresh(f"{self.builder.stem}_size"), 0, 16, MAX_SIZE, from_data=True).size
-
-        return spec.dtype, [from_data() if size is None else self._dim(size) for size in spec.shape]
+        return spec.dtype, [compound.size_from_data(0, MAX_SIZE) if x is None else self._dim(x) for x in spec.shape]
 
     def _dim(self, size: Dim) -> Dim:
         if self.at is None or not isinstance(size, Size) or any(each.from_data for each in sizes.symbols(size)):

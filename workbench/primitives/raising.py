@@ -13,6 +13,7 @@ from torch import fx
 from torch.fx.node import map_aggregate
 
 from workbench.errors import InputError
+from workbench.frontends import functional
 from workbench.graph import sizes
 from workbench.graph.program import Origin, Program, Spec, op_name
 from workbench.graph.sizes import Call, Size, Symbol
@@ -89,7 +90,10 @@ class _Writer:
     def call(self, op: Op) -> None:
         self.origin, target = op.origin, op.params["target"]
         args, kwargs = map_aggregate(filled((op.params["args"], op.params["kwargs"]), op.inputs), self._argument)
-        if not op.params["is_list"]:
+        if op.params.get("defines") is not None:
+            self.nodes[next(sizes.symbols(op.params["defines"]))] = self._function(target, args, kwargs, op.name)
+            return None
+        if not op.params.get("is_list"):
             return self._hold(op.output, self._function(target, args, kwargs, op.name, _spec(op.output)))
         together = self._function(target, args, kwargs, None, [_spec(each) for each in op.outputs])
         for position, value in enumerate(op.outputs):
@@ -98,9 +102,7 @@ class _Writer:
     def output(self, outputs: list[Any]) -> None:
         results = [self._argument(each) for each in outputs]
         self._node("output", "output", (results,), {}, self.builder.fresh("output"), None, Origin("output"))
-        for node in reversed(self.graph.nodes):
-            if node.target is operator.getitem and not node.users:
-                self.graph.erase_node(node)
+        functional.prune(self.graph)
 
     def _hold(self, value: Value, node: fx.Node) -> None:
         self.nodes[value] = node

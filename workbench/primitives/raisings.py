@@ -137,10 +137,10 @@ def pointwise(y: Value, *inputs: Lazy, target: Any, args: Any, kwargs: Any) -> V
 
 
 @raising("opaque")
-def opaque(y: Value, *inputs: Lazy, target: Any, args: Any, kwargs: Any, is_list: bool | None, **_: Any) -> Any:
+def opaque(y: Value, *inputs: Lazy, target: Any, args: Any, kwargs: Any, axes: Any, reason: Any, **rest: Any) -> Any:
     assert y.op is not None
     args, kwargs = filled((args, kwargs), [each.whole for each in inputs])
-    return emit_call(target, args, kwargs, [(each.dtype, each.shape) for each in y.op.outputs], bool(is_list))
+    return emit_call(target, args, kwargs, [(each.dtype, each.shape) for each in y.op.outputs], **rest)
 
 
 # Rearranging

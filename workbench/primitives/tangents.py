@@ -23,7 +23,8 @@ RULES: dict[Any, Callable[..., Any]] = {}  # by primitive or, for a `pointwise` 
 LINEAR = ("reshape", "broadcast", "transpose", "flip", "roll", "split", "concat", "slice_select", "slice_assign")
 LINEAR += ("gather", "scatter_add", "cumsum", "select", "cast")  # type: ignore[assignment]
 BILINEAR = ("matmul", "convolution", "convolution_transpose")
-FLAT = {"stop_gradient", *(getattr(aten, name).default for name in ("sign", "floor", "ceil", "round", "trunc"))}
+FLAT = {"stop_gradient", "compare", aten.div.Tensor_mode}
+FLAT |= {getattr(aten, name).default for name in ("sign", "floor", "ceil", "round", "trunc")}
 
 
 def tangent_of(*keys: Any) -> Callable[[Rule], Rule]:

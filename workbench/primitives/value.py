@@ -140,6 +140,7 @@ class Builder:
     origin: Origin | None = None
     rule: Callable[..., Any] | None = None
     substep: int | None = None
+    memo: dict[Any, Any] = field(default_factory=dict)  # for what must not be emitted twice
     _held: dict[int, Value] = field(default_factory=dict)
 
     @contextlib.contextmanager

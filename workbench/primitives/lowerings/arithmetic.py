@@ -10,7 +10,7 @@ from workbench.primitives.compound import pointwise, widen
 from workbench.primitives.lowerings.table import as_value, lowers, numbers, promoted
 from workbench.primitives.meanings import COMPARISONS, UNARY
 from workbench.primitives.ops import cast, select
-from workbench.primitives.value import Operand, Value, compare, elementwise, is_float
+from workbench.primitives.value import Operand, Value, compare, elementwise
 
 aten = torch.ops.aten
 
@@ -19,13 +19,13 @@ def _scaled(x: Any, alpha: Any) -> Any:
     return x if alpha == 1 else x * alpha
 
 
-@lowers("aten.add.Tensor", "aten.add.Scalar", "prims.add")
+@lowers("aten.add.Tensor", "aten.add.Scalar")
 def add(a: Operand, b: Operand, alpha: float = 1) -> Value:
     a, b = numbers(a, b)
     return ops.add(a, _scaled(b, alpha))
 
 
-@lowers("aten.sub.Tensor", "aten.sub.Scalar", "prims.sub")
+@lowers("aten.sub.Tensor", "aten.sub.Scalar")
 def sub(a: Operand, b: Operand, alpha: float = 1) -> Value:
     a, b = numbers(a, b)
     return ops.sub(a, _scaled(b, alpha))
@@ -36,7 +36,7 @@ def rsub(a: Value, b: Operand, alpha: float) -> Value:
     return sub(b, a, alpha)
 
 
-@lowers("aten.mul.Tensor", "aten.mul.Scalar", "prims.mul")
+@lowers("aten.mul.Tensor", "aten.mul.Scalar")
 def mul(a: Operand, b: Operand) -> Value:
     return ops.mul(*numbers(a, b))
 
@@ -50,7 +50,7 @@ def div(a: Operand, b: Operand) -> Value:
 def rounded_div(a: Operand, b: Operand, rounding_mode: str | None) -> Value:
     if rounding_mode is None:
         return div(a, b)
-    return ops.stop_gradient(pointwise(aten.div.Tensor_mode, *promoted(a, b), rounding_mode=rounding_mode))
+    return pointwise(aten.div.Tensor_mode, *promoted(a, b), rounding_mode=rounding_mode)
 
 
 @lowers("aten.floor_divide.default", "aten.floor_divide.Scalar")
@@ -58,32 +58,27 @@ def floor_divide(a: Operand, b: Operand) -> Value:
     return rounded_div(a, b, "floor")
 
 
-@lowers("prims.div")
-def c_div(a: Operand, b: Operand) -> Value:
-    return div(a, b) if is_float(promoted(a, b)[0]) else rounded_div(a, b, "trunc")
-
-
-@lowers("aten.reciprocal.default", "prims.reciprocal")
+@lowers("aten.reciprocal.default")
 def reciprocal(x: Value) -> Value:
     return div(1, x)
 
 
-@lowers("aten.rsqrt.default", "prims.rsqrt")
+@lowers("aten.rsqrt.default")
 def rsqrt(x: Value) -> Value:
     return 1 / ops.sqrt(widen(x))
 
 
-@lowers("aten.pow.Tensor_Scalar", "aten.pow.Tensor_Tensor", "aten.pow.Scalar", "prims.pow")
+@lowers("aten.pow.Tensor_Scalar", "aten.pow.Tensor_Tensor", "aten.pow.Scalar")
 def power(a: Operand, b: Operand) -> Value:
     return ops.pow(*numbers(a, b))
 
 
-@lowers("aten.maximum.default", "aten.max.other", "prims.maximum")
+@lowers("aten.maximum.default", "aten.max.other")
 def maximum(a: Operand, b: Operand) -> Value:
     return ops.maximum(*numbers(a, b))
 
 
-@lowers("aten.minimum.default", "aten.min.other", "prims.minimum")
+@lowers("aten.minimum.default", "aten.min.other")
 def minimum(a: Operand, b: Operand) -> Value:
     return ops.minimum(*numbers(a, b))
 
@@ -162,20 +157,16 @@ def logaddexp(a: Value, b: Value) -> Value:
     return high + pointwise(aten.log1p.default, ops.exp(gap))
 
 
-def _names(name: str) -> list[str]:
-    return [f"aten.{name}.default", *[f"prims.{name}"] * hasattr(torch.ops.prims, name)]
-
-
 def _primitive(name: str) -> None:
-    @lowers(*_names(name))
+    @lowers(f"aten.{name}.default")
     def unary(x: Value) -> Value:
         return elementwise(name, x=numbers(x, to_float=name not in ("neg", "relu"))[0])
 
 
 def _kept(name: str, to_float: bool) -> None:
-    target = getattr(getattr(aten, name), "default", None) or getattr(aten, name).Tensor
+    target = getattr(aten, name).default
 
-    @lowers(target, *_names(name)[1:])
+    @lowers(target)
     def function(*operands: Operand) -> Value:
         """No primitive, but it works on single elements and has a derivative of its own."""
         return pointwise(target, *promoted(*operands, to_float=to_float))
@@ -191,27 +182,28 @@ for _name in ("abs", "sign", "floor", "ceil", "round", "trunc"):
     _kept(_name, to_float=False)
 
 
-@lowers("aten.remainder.Tensor", "aten.remainder.Scalar", "aten.remainder.Scalar_Tensor", "prims.remainder")
+@lowers("aten.remainder.Tensor", "aten.remainder.Scalar", "aten.remainder.Scalar_Tensor")
 def remainder(a: Operand, b: Operand) -> Value:
     return pointwise(aten.remainder.Tensor, *promoted(a, b))
 
 
-@lowers("aten.fmod.Tensor", "aten.fmod.Scalar", "prims.fmod")
+@lowers("aten.fmod.Tensor", "aten.fmod.Scalar")
 def fmod(a: Operand, b: Operand) -> Value:
     return pointwise(aten.fmod.Tensor, *promoted(a, b))
 
 
 def _comparison(name: str) -> None:
-    @lowers(f"aten.{name}.Tensor", f"aten.{name}.Scalar", f"prims.{name}")
+    @lowers(f"aten.{name}.Tensor", f"aten.{name}.Scalar")
     def comparison(a: Operand, b: Operand) -> Value:
-        return compare(*numbers(a, b), name)  # type: ignore[call-arg]
+        a, b = numbers(a, b)
+        return compare(a, b, name)
 
 
 for _name in COMPARISONS:
     _comparison(_name)
 
 
-@lowers("aten.where.self", "aten.where.ScalarSelf", "aten.where.ScalarOther", "aten.where.Scalar", "prims.where")
+@lowers("aten.where.self", "aten.where.ScalarSelf", "aten.where.ScalarOther", "aten.where.Scalar")
 def where(condition: Value, a: Operand, b: Operand) -> Value:
     return select(cast(condition, torch.bool), *promoted(a, b))
 

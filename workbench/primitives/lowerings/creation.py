@@ -7,15 +7,16 @@ from typing import Any
 import torch
 
 from workbench.errors import Unsupported
+from workbench.frontends.items import ITEM_BETWEEN
 from workbench.graph import sizes
 from workbench.graph.sizes import Dim
+from workbench.primitives.compound import opaque, size_from_data
 from workbench.primitives.lowerings.table import as_value, lowers, promoted
 from workbench.primitives.ops import cast, iota, stop_gradient
 from workbench.primitives.value import Operand, Value, broadcast, fill_const, reshape
 
 
-@lowers("aten.alias", "aten.clone", "aten.contiguous", "aten.lift_fresh_copy", "aten.lift_fresh", "prims.view_of")
-@lowers("prims.clone")
+@lowers("aten.alias", "aten.clone", "aten.contiguous", "aten.lift_fresh_copy", "aten.lift_fresh")
 def identity(x: Value) -> Value:
     return x
 
@@ -33,7 +34,6 @@ def dropout(x: Value, p: float, train: bool) -> Value:
 
 
 @lowers("aten.to.dtype", "aten.to.device", "aten.to.dtype_layout", "aten._to_copy.default")
-@lowers("prims.convert_element_type")
 def to(x: Value, *, dtype: torch.dtype | None) -> Value:
     return cast(x, dtype or x.dtype)
 
@@ -97,12 +97,8 @@ def arange(start: Dim, end: Dim, step: Dim = 1, *, dtype: torch.dtype | None) ->
     if any(isinstance(each, float | Value) for each in (start, end, step)):
         return NotImplemented
     count = sizes.ceil_divide(end - start, step) if step > 0 else sizes.ceil_divide(start - end, -step)
-    return counting(sizes.maximum(count, 0), start=start, step=step)
-
-
-@lowers("prims.iota")
-def counting(length: Dim, *, start: Dim, step: Dim, **_: Any) -> Value:
-    return iota(length) if (start, step) == (0, 1) else iota(length) * step + start
+    counting = iota(sizes.maximum(count, 0))
+    return counting if (start, step) == (0, 1) else counting * step + start
 
 
 @lowers("aten.sym_size.int")
@@ -119,6 +115,13 @@ def sym_numel(x: Value) -> Dim:
 def item(x: Value) -> Value:
     """A Python number carries no derivative."""
     return stop_gradient(reshape(x, ()))
+
+
+@lowers(ITEM_BETWEEN)
+def item_as_size(x: Value, low: int, high: Dim) -> Dim:
+    size = size_from_data(low, sizes.bounds(high)[1])
+    opaque(ITEM_BETWEEN, (x, low, high), {}, (torch.int64, ()), defines=size)
+    return size
 
 
 def _on_sizes(target: Any, function: Callable[..., Any], gives_float: bool = False) -> None:

@@ -6,12 +6,23 @@ from typing import Any
 import torch
 
 from workbench.errors import Unsupported
+from workbench.graph import sizes
 from workbench.graph.sizes import Dim
 from workbench.primitives import ops
-from workbench.primitives.compound import along, axis_of, flatten, narrow, opaque, positions
+from workbench.primitives.compound import along, axis_of, flatten, narrow, opaque, positions, size_from_data, squeeze
 from workbench.primitives.lowerings.table import as_value, lowers
 from workbench.primitives.ops import cast, select, shape_with
-from workbench.primitives.value import Operand, Value, broadcast, compare, fill_const, reshape, same
+from workbench.primitives.value import (
+    Operand,
+    Value,
+    active_builder,
+    broadcast,
+    common_shape,
+    compare,
+    fill_const,
+    reshape,
+    same,
+)
 
 
 def take(x: Value, index: Value, axis: int) -> Value:
@@ -82,12 +93,34 @@ def scatter(x: Value, dim: int, index: Value, source: Operand) -> Value:
     return reshape(ops.slice_assign(whole, written, range(part.ndim), [0] * part.ndim, part.shape), x.shape)
 
 
+@lowers("aten.nonzero.default")
+def nonzero(x: Value) -> Value:
+    """Once for each mask, so that all that it selects has one size."""
+    builder = active_builder()
+    assert builder is not None
+    if x not in builder.memo or builder.memo[x].op not in builder.ops:
+        shape = size_from_data(0, sizes.bounds(sizes.product(x.shape))[1]), x.ndim
+        [builder.memo[x]] = opaque(torch.ops.aten.nonzero.default, (x,), {}, (torch.int64, shape))
+    return builder.memo[x]  # type: ignore[no-any-return]
+
+
+def _without_mask(index: Value | None) -> Sequence[Value | None]:
+    """A mask stands for the positions where it is true, along each of its axes."""
+    if index is None or index.dtype is not torch.bool:
+        return [index]
+    return [squeeze(column, 1) for column in ops.split(nonzero(index), index.ndim, 1)]
+
+
+@lowers("aten.masked_select.default")
+def masked_select(x: Value, mask: Value) -> Value:
+    shape = common_shape("masked_select", x=x, mask=mask)
+    return index(_with_axis(broadcast(x, shape)), [_with_axis(broadcast(mask, shape))])
+
+
 def _flat_index(x: Value, indices: Sequence[Value | None]) -> tuple[list[int], int, Value, Value]:
     """The indexed axes as one: the order of the axes, where that one is, `x` in that form, and the index into it."""
     given: dict[int, Value] = {}
-    for axis, each in enumerate(indices):
-        if each is not None and each.dtype is torch.bool:
-            raise Unsupported("a boolean index makes a size that depends on the data; use torch.where")
+    for axis, each in enumerate(part for index in indices for part in _without_mask(index)):
         if each is not None:
             each = cast(each, torch.int64)
             given[axis] = select(each < 0, each + x.shape[axis], each)

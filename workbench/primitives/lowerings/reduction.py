@@ -23,7 +23,7 @@ def _summable(x: Value, dtype: torch.dtype | None) -> Value:
     return x if is_float(x) else cast(x, torch.int64)
 
 
-@lowers("aten.sum.default", "aten.sum.dim_IntList", "prims.sum")
+@lowers("aten.sum.default", "aten.sum.dim_IntList")
 def total(x: Value, dims: Axes = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Value:
     return reduce(_summable(x, dtype), axes_of(x, dims), keepdim)
 
@@ -33,12 +33,12 @@ def mean(x: Value, dims: Axes = None, keepdim: bool = False, *, dtype: torch.dty
     return reduce(_summable(x, dtype), axes_of(x, dims), keepdim, "mean")
 
 
-@lowers("aten.amax.default", "aten.max.default", "prims.amax")
+@lowers("aten.amax.default", "aten.max.default")
 def amax(x: Value, dims: Axes = None, keepdim: bool = False) -> Value:
     return reduce(x, axes_of(x, dims), keepdim, "max")
 
 
-@lowers("aten.amin.default", "aten.min.default", "prims.amin")
+@lowers("aten.amin.default", "aten.min.default")
 def amin(x: Value, dims: Axes = None, keepdim: bool = False) -> Value:
     return reduce(x, axes_of(x, dims), keepdim, "min")
 
@@ -58,7 +58,7 @@ def cumsum(x: Value, dim: int, *, dtype: torch.dtype | None) -> Value:
     return ops.cumsum(_summable(x, dtype), dim) if x.ndim else x
 
 
-@lowers("aten.prod.default", "aten.prod.dim_int", "prims.prod")
+@lowers("aten.prod.default", "aten.prod.dim_int")
 def product(x: Value, dims: Axes = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Value:
     """Halves are multiplied until one element is left, so that a zero among them needs no special case."""
     x, axes = _summable(x, dtype), axes_of(x, dims)
@@ -70,7 +70,7 @@ def product(x: Value, dims: Axes = None, keepdim: bool = False, *, dtype: torch.
     return reshape(x, [size for axis, size in enumerate(x.shape) if keepdim or axis not in axes])
 
 
-@lowers("aten.var.correction", "prims.var")
+@lowers("aten.var.correction")
 def variance(x: Value, dims: Axes, correction: float | None = None, keepdim: bool = False) -> Value:
     x, axes = widen(x), axes_of(x, dims)
     centred = x - reduce(x, axes, True, "mean")

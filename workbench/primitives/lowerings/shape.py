@@ -18,7 +18,7 @@ lowers("aten.unsqueeze.default")(compound.unsqueeze)
 lowers("aten.transpose.int", "aten.swapaxes", "aten.swapdims", "aten.mT.default")(compound.swap)
 
 
-@lowers("aten.view.default", "aten.reshape", "aten._unsafe_view", "aten.view_copy.default", "prims.reshape")
+@lowers("aten.view.default", "aten.reshape", "aten._unsafe_view", "aten.view_copy.default")
 def view(x: Value, shape: Sequence[Dim]) -> Value:
     return reshape(x, shape)
 
@@ -33,15 +33,7 @@ def unflatten(x: Value, dim: int, shape: Sequence[Dim]) -> Value:
     return reshape(x, shape_with(x.shape, axis_of(x, dim), *shape))
 
 
-@lowers("prims.split_dim")
-def split_dim(x: Value, dim: int, outer: Dim) -> Value:
-    return unflatten(x, dim, [outer, x.shape[dim] // outer])
-
-
-lowers("prims.collapse_view", "prims.collapse")(compound.flatten)
-
-
-@lowers("aten.squeeze.default", "aten.squeeze.dim", "aten.squeeze.dims", "prims.squeeze")
+@lowers("aten.squeeze.default", "aten.squeeze.dim", "aten.squeeze.dims")
 def squeeze(x: Value, dims: int | Sequence[int] | None = None) -> Value:
     axes = [] if dims == [] else axes_of(x, dims)
     if any(x.shape[axis] != 1 and not surely(sizes.equal(x.shape[axis], 1) < 1) for axis in axes):
@@ -49,7 +41,7 @@ def squeeze(x: Value, dims: int | Sequence[int] | None = None) -> Value:
     return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes or size != 1])
 
 
-@lowers("aten.permute", "prims.transpose")
+@lowers("aten.permute")
 def permute(x: Value, dims: Sequence[int]) -> Value:
     return ops.transpose(x, dims)
 
@@ -67,12 +59,6 @@ def expand(x: Value, shape: Sequence[Dim]) -> Value:
 @lowers("aten.expand_as")
 def expand_as(x: Value, other: Value) -> Value:
     return broadcast(x, other.shape)
-
-
-@lowers("prims.broadcast_in_dim")
-def broadcast_in_dim(x: Value, shape: Sequence[Dim], dims: Sequence[int]) -> Value:
-    kept = dict(zip(dims, x.shape, strict=True))
-    return broadcast(reshape(x, [kept.get(axis, 1) for axis in range(len(shape))]), shape)
 
 
 @lowers("aten.repeat.default")
@@ -94,7 +80,7 @@ def roll(x: Value, shifts: Sequence[Dim], dims: Sequence[int] = ()) -> Value:
     return x
 
 
-@lowers("aten.flip.default", "prims.rev")
+@lowers("aten.flip.default")
 def flip(x: Value, dims: Sequence[int]) -> Value:
     return ops.flip(x, dims) if x.ndim else x
 
@@ -137,7 +123,7 @@ def unbind(x: Value, dim: int) -> list[Value]:
     return [compound.squeeze(piece, dim) for piece in ops.split(x, int(x.shape[dim]), dim)]
 
 
-@lowers("aten.cat.default", "aten.concat.default", "aten.concatenate.default", "prims.cat")
+@lowers("aten.cat.default", "aten.concat.default", "aten.concatenate.default")
 def cat(parts: Sequence[Value], dim: int) -> Value:
     """An empty vector may join tensors of any rank."""
     parts = promoted(*parts)
