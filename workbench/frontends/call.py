@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError, UnknownName
 from workbench.frontends import caches, ranges
-from workbench.graph.signature import as_tensor, instances
+from workbench.graph.signature import as_tensor, instances, is_paddle_tensor
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Call:
         args = () if by_name else tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
         arguments = _name(function, args, dict(inputs) if by_name else {})
         tensors = {
-            name: pytree.tree_map_only(np.ndarray, lambda array: as_tensor("", array), value)
+            name: pytree.tree_map_only(_is_foreign, lambda array: as_tensor("", array), value)
             for name, value in arguments.items()
         }
         return cls(function, tensors, len(args))
@@ -89,6 +89,10 @@ class Call:
             for (name, leaf), entry in zip(leaves.items(), spread, strict=True)
             if isinstance(leaf, torch.Tensor)
         }
+
+
+def _is_foreign(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or is_paddle_tensor(value)
 
 
 def _tensor_ids(leaves: Sequence[Any]) -> list[int]:

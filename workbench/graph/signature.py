@@ -175,9 +175,21 @@ def instances(kind: type, tree: Any) -> list[Any]:
     return [each for each in pytree.tree_leaves(tree, is_leaf=lambda each: type(each) is kind) if type(each) is kind]
 
 
+def is_paddle_tensor(value: Any) -> bool:
+    return type(value).__module__.partition(".")[0] == "paddle" and hasattr(value, "__dlpack__")
+
+
+def is_paddle_tensor(value: Any) -> bool:
+    return type(value).__module__.partition(".")[0] == "paddle" and hasattr(value, "__dlpack__")
+
+
 def as_tensor(name: str, value: Any) -> torch.Tensor:
     if isinstance(value, np.ndarray):
         return torch.from_numpy(np.require(value, requirements="CW"))
+    if is_paddle_tensor(value):
+        return torch.from_dlpack(value.detach())
+    if is_paddle_tensor(value):
+        return torch.from_dlpack(value.detach())
     if not isinstance(value, torch.Tensor):
         raise InputError(f"{name!r} must be a tensor, and is {type(value).__name__}.")
     return value

@@ -45,4 +45,6 @@ def emit(target: Any, args: Any, kwargs: Any, spec: Any) -> Any:
 
 
 def is_possible(target: Any) -> bool:
-    return isinstance(target, torch._ops.OpOverload)
+    """Export wraps a custom op that changes its arguments in one that changes copies."""
+    wrappers = torch.ops.higher_order.auto_functionalized, torch.ops.higher_order.auto_functionalized_v2
+    return isinstance(target, torch._ops.OpOverload) or target in wrappers
