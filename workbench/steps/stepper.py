@@ -60,7 +60,7 @@ class Stepper:
         if self._version != converters.version:
             for node in self.program.ops:
                 if isinstance(node.target, SourceOp) and (found := converters.find(node.target.name)):
-                    node.target = SourceOp(node.target.name, found.function)
+                    node.target = dataclasses.replace(node.target, rule=found.function)
             del self.steps[next((i for i, step in enumerate(self.steps) if self._is_stale(step)), position) :]
             self._version = converters.version
         return position

@@ -1,0 +1,155 @@
+"""Live layers, and what needs Paddle itself."""
+
+import numpy as np
+import pytest
+import torch
+
+import workbench as wb
+from tests.frontends.paddle import oracle
+from tests.frontends.paddle.oracle import H, N, f, i, paddle
+from tests.frontends.paddle.test_saved import pyramid
+from tests.support import assert_same
+from workbench.errors import InputError
+
+nn = paddle.nn
+
+
+def in_paddle(layer, *inputs):
+    with paddle.no_grad():
+        return torch.from_numpy(layer(*(paddle.to_tensor(each.numpy()) for each in inputs)).numpy())
+
+
+class Scorer(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.dropout = nn.Linear(4, 6), nn.Dropout(0.5)
+
+    def forward(self, x, extras, k=2):
+        scores = self.dropout(self.linear(x)) + extras["shift"]
+        return {"best": paddle.topk(scores, k)[0], "all": (scores,)}
+
+
+def test_a_layer_keeps_its_call_and_is_not_changed():
+    layer, x, shift = Scorer(), paddle.rand([3, 4]), np.ones(6, "float32")
+    layer.eval()
+    before = [set(vars(each)) for each in layer.sublayers(include_self=True)]
+    conversion = wb.convert(layer, {"x": x, "extras": {"shift": shift}, "k": 3}, {"x": {0: (1, 3, 8)}})
+    assert [set(vars(each)) for each in layer.sublayers(include_self=True)] == before
+    x = paddle.rand([5, 4])
+    expected = layer(x, {"shift": paddle.to_tensor(shift)}, 3)
+    expected = {"best": torch.tensor(expected["best"].numpy()), "all": (torch.tensor(expected["all"][0].numpy()),)}
+    assert_same(conversion.emulate(x, {"shift": shift}), expected)
+    assert_same(conversion.program.eager(x, {"shift": shift}), expected)
+    assert conversion["matmul"].module == "Linear"
+    assert conversion["topk"].source.file == __file__ and "paddle.topk(scores, k)" in conversion["topk"].source.text
+
+
+def test_training_mode_is_refused():
+    with pytest.raises(InputError, match=r"dropout \(Dropout\) is random. Call layer.eval\(\)"):
+        wb.open(Scorer(), (torch.ones(1, 4), {"shift": torch.ones(6)}))
+
+
+def test_a_layer_that_paddle_cannot_trace():
+    with pytest.raises(InputError, match="paddle.jit could not trace the layer"):
+        wb.open(nn.Linear(4, 6), torch.ones(1, 5))
+
+
+def test_a_layer_that_is_static_already():
+    layer, x = paddle.jit.to_static(nn.Linear(4, 6), full_graph=True), torch.rand(2, 4)
+    assert_same(wb.open(layer, x).emulate(x), in_paddle(layer, x))
+
+
+def test_transformer_encoder():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32, activation="gelu"), 2)
+    encoder.eval()
+    lengths, batches = (2, 5, 40), (1, 2, 20)
+    dynamic = {"src": {0: batches, 1: lengths}, "src_mask": {0: batches, 2: lengths, 3: lengths}}
+    conversion = wb.convert(encoder, (torch.randn(2, 5, 16), torch.randn(2, 1, 5, 5)), dynamic)
+    conversion.build()
+    for batch, length in [(1, 2), (17, 11)]:
+        inputs = torch.randn(batch, length, 16), torch.randn(batch, 1, length, length)
+        assert_same(conversion.emulate(*inputs), in_paddle(encoder, *inputs), atol=1e-5, rtol=1e-5)
+
+
+def test_a_vision_model():
+    layer, x = paddle.vision.models.squeezenet1_1(num_classes=10), torch.randn(1, 3, 64, 64)
+    layer.eval()
+    assert_same(wb.convert(layer, x).emulate(x), in_paddle(layer, x), atol=1e-5, rtol=1e-5)
+
+
+class Branching(nn.Layer):
+    def forward(self, x):
+        if x.shape[0] > 4:
+            return x + 1
+        return x * 2
+
+
+def test_a_branch_on_sizes_converts_where_the_range_settles_it():
+    x = torch.ones(2, 3)
+    assert_same(wb.open(Branching(), x, {"x": {0: (1, 2, 4)}}).emulate(x), x * 2)
+    [blocker] = wb.open(Branching(), x, {"x": {0: (1, 2, 8)}}).blockers
+    assert blocker.op == "pd_op.if" and "known only at run time" in blocker.reason
+
+
+def test_axes_that_must_match(tmp_path):
+    operands = f(N, H), f(N, H)
+    path, inputs = oracle.save(paddle.add, operands, tmp_path), oracle.samples(operands)
+    conversion = wb.open(path, inputs, {"x0": {0: (1, 2, 8)}, "x1": {0: (2, 4, 16)}})
+    with pytest.raises(InputError, match="ties it to axis 0 of 'x0'"):
+        conversion.emulate(torch.ones(4, 9), torch.ones(5, 9))
+    with pytest.raises(InputError, match="works only where axis 0 of 'x0' is 3"):
+        wb.open(path, inputs, {"x0": {0: (1, 3, 8)}})
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x, n: x.reshape(n), "its operand 'shape' is computed from a tensor's values"),
+        (
+            lambda x, n: paddle._C_ops.max_pool2d_with_index(
+                x[None, None], [2, 2], [2, 2], [0, 0], False, False, False
+            ),
+            "only its first result",
+        ),
+        (
+            lambda x, n: paddle._C_ops.multiclass_nms3(x[None], x.T[None], None, 0.1, 5, 5, 0.5, True, 1.0, -1)[0],
+            "without NMS",
+        ),
+    ],
+)
+def test_refusals_say_why(function, reason, tmp_path):
+    operands = f(4, 4), i(2, low=4, high=5)
+    path = oracle.save(function, operands, tmp_path)
+    inputs = oracle.samples(operands)[: path.read_text().count('"1.data"')]
+    assert reason in wb.open(path, inputs).blockers[0].reason
+
+
+@pytest.mark.parametrize(
+    "dtype", ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float64"]
+)
+def test_weights_of_every_dtype(dtype):
+    class Holder(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("table", paddle.to_tensor([[0.0, 1.0], [1.0, 1.0]] * 100).astype(dtype))
+
+        def forward(self, x):
+            return x + self.table.astype("float32")
+
+    [weight] = wb.open(Holder(), torch.ones(2)).program.weights.values()
+    assert_same(weight, torch.tensor([[0, 1], [1, 1]] * 100).to(getattr(torch, dtype)))
+
+
+def test_paddles_own_intermediate_results():
+    program = pyramid().program
+    theirs = program.eager.intermediates(program.examples)
+    assert list(theirs) == [node.name for node in program.ops]
+    for node, ours in program.walk(program.examples):
+        assert node.name not in theirs or torch.allclose(ours, theirs[node.name], atol=1e-5)
+
+
+def test_diagnosis_names_a_faulty_rule():
+    conversion = pyramid()
+    assert conversion.diagnose().suspects.empty
+    conversion.converter("pd_op.hardswish")(lambda x: x.relu())
+    assert list(conversion.diagnose().suspects["step"])[:1] == ["hardswish"]

@@ -1,0 +1,54 @@
+"""Pooling."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from workbench.frontends.paddle.rules.convolution import Margins, are_even, margins, pad
+from workbench.frontends.paddle.rules.table import Ints, channels_first, rule
+
+
+@rule("pool2d", "pool3d", "max_pool2d_with_index")
+def pool(
+    x: Tensor,
+    kernel_size: Ints,
+    *,
+    strides: Ints,
+    paddings: Ints,
+    global_pooling: bool,
+    adaptive: bool,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    pooling_type: str = "max",
+    padding_algorithm: str = "EXPLICIT",
+    data_format: str = "NCHW",
+) -> Tensor:
+    """With `adaptive`, the kernel size is the result's size."""
+
+    def run(x: Tensor) -> Tensor:
+        if adaptive or global_pooling:
+            size = [1] * (x.ndim - 2) if global_pooling else list(kernel_size)
+            pooled: Tensor = getattr(F, f"adaptive_{pooling_type}_pool{x.ndim - 2}d")(x, size)
+            return pooled
+        ends = margins(x, kernel_size, strides, paddings, padding_algorithm)
+        return _slide(x, pooling_type, list(kernel_size), list(strides), ends, ceil_mode, exclusive)
+
+    return channels_first(run, x, data_format)
+
+
+def _slide(x: Tensor, kind: str, window: Ints, strides: Ints, ends: Margins, ceil_mode: bool, exclusive: bool) -> Any:
+    """Unless `exclusive`, an average counts the padding: at both ends, as much as there is at the near one."""
+    function = getattr(F, f"{kind}_pool{x.ndim - 2}d")
+    if not ceil_mode and are_even(ends) and all(2 * end <= span for (end, _), span in zip(ends, window, strict=True)):
+        counting = {"count_include_pad": not exclusive} if kind == "avg" else {}
+        return function(x, window, strides, [before for before, _ in ends], **counting)
+    axes = zip(x.shape[2:], window, strides, ends, strict=True)
+    ends = [(a, b + ((span - size - a - b) % step if ceil_mode else 0)) for size, span, step, (a, b) in axes]
+    if kind == "max":
+        return function(pad(x, ends, -math.inf), window, strides)
+    counted = pad(torch.ones_like(x[:1, :1]), [(before, before) for before, _ in ends], float(not exclusive))
+    counted = pad(counted, [(0, after - before) for before, after in ends])
+    return function(pad(x, ends), window, strides) / function(counted, window, strides)
