@@ -4,6 +4,7 @@ import torch
 
 from workbench.converters.registry import converter
 from workbench.converters.unary import expm1, log1p
+from workbench.errors import Unsupported
 from workbench.network import ops
 from workbench.network.tensor import Tensor, as_tensor
 
@@ -126,3 +127,10 @@ def threshold(x: Tensor, limit: float, value: float) -> Tensor:
 def glu(x: Tensor, dim: int) -> Tensor:
     half = x.shape[dim] // 2
     return x.narrow(dim, 0, half).widen() * sigmoid(x.narrow(dim, half, half).widen())
+
+
+@converter("aten.rrelu.default")
+def rrelu(x: Tensor, lower: float, upper: float, training: bool) -> Tensor:
+    if training:
+        raise Unsupported("its slopes are random in training mode; call model.eval() first")
+    return leaky_relu(x, (lower + upper) / 2)

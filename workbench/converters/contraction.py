@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from workbench.converters.registry import converter
 from workbench.converters.windows import diagonal
 from workbench.graph.sizes import product
-from workbench.network.tensor import Tensor
+from workbench.network.tensor import Tensor, as_tensor
 
 Term = tuple[Tensor, str]  # an operand, and a letter for each of its axes
 
@@ -61,3 +61,15 @@ def _contract(a: Term, b: Term, needed: str) -> Term:
     left, right = matrix(a, rows, inner), matrix(b, inner, columns)
     result = left @ right if inner else left * right
     return result.reshape([size.get(each, 1) for each in batch + rows + columns]), "".join(batch + rows + columns)
+
+
+@converter("aten.bilinear.default")
+def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    result = einsum("...i,oij,...j->...o", [a.widen(), weight.widen(), b.widen()], None)
+    return result if bias is None else result + bias
+
+
+@converter("aten.addbmm.default")
+def addbmm(bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
+    total = einsum("bij,bjk->ik", [a, b], None) * as_tensor(alpha, None if a.is_float else a.dtype)
+    return total if beta == 0 else total + bias * as_tensor(beta, None if a.is_float else a.dtype)

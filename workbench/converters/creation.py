@@ -1,12 +1,15 @@
 """Ops that make a tensor, or change its dtype."""
 
+import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from workbench.converters.registry import converter
-from workbench.graph.sizes import Dim, ceil_divide
+from workbench.converters.size import in_floats, rounded
+from workbench.graph.sizes import Dim
 from workbench.network import ops
 from workbench.network.tensor import Operand, Tensor, as_tensor
 
@@ -66,14 +69,14 @@ _filled_with("empty", 0)
 
 
 @converter("aten.arange.default")
-def arange_to(end: Dim, *, dtype: torch.dtype | None) -> Any:
+def arange_to(end: Operand, *, dtype: torch.dtype | None) -> Tensor:
     return arange(0, end, dtype=dtype)
 
 
 @converter("aten.arange.start", "aten.arange.start_step")
-def arange(start: Dim, end: Dim, step: Dim = 1, *, dtype: torch.dtype | None) -> Any:
+def arange(start: Any, end: Any, step: Any = 1, *, dtype: torch.dtype | None) -> Tensor:
     if any(isinstance(each, float | Tensor) for each in (start, end, step)):
-        return NotImplemented
-    count = ceil_divide(end - start, step) if step > 0 else ceil_divide(start - end, -step)
-    counting = ops.arange(ops.maximum(count, 0))
+        count = rounded(in_floats(operator.truediv, in_floats(operator.sub, end, start), step), math.ceil)
+        return (ops.arange(ops.maximum(count, 0), torch.float32) * step + start).to(dtype)
+    counting = ops.arange(ops.maximum(-((start - end) // step), 0))
     return (counting if (start, step) == (0, 1) else counting * step + start).to(dtype)

@@ -6,7 +6,7 @@ import torch
 
 from workbench.converters.registry import converter
 from workbench.network import ops
-from workbench.network.tensor import Operand, Tensor, as_tensor, elementwise, result_type
+from workbench.network.tensor import HALVES, Operand, Tensor, as_tensor, elementwise, result_type
 
 _POWERS_OF_TWO = [2.0**exponent for exponent in range(-126, 128)]
 _DIGIT = 36  # bits: one digit beside a remainder of 27 fits an int64
@@ -56,7 +56,7 @@ def remainder(a: Operand, b: Operand) -> Tensor:
 
 @converter("aten.floor_divide.default", "aten.floor_divide.Scalar")
 def floor_divide(a: Operand, b: Operand) -> Tensor:
-    a, b = _operands(a, b)
+    a, b = _operands(a if result_type(a, b) not in HALVES else as_tensor(a).widen(), b)  # a scalar is not rounded
     if not a.is_float:
         return a // b
     rest = _float_fmod(a, b)

@@ -23,10 +23,6 @@ def _connective(name: str, join: Binary) -> None:
     def logical(a: Tensor, b: Tensor) -> Tensor:
         return join(a.to(torch.bool), b.to(torch.bool))
 
-    @converter(*(f"aten.{op}.{kind}" for op in (f"bitwise_{name}", f"__{name}__") for kind in ("Tensor", "Scalar")))
-    def bitwise(a: Tensor, b: Operand) -> Tensor:
-        return join(a, b)
-
 
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     _comparison(_name, getattr(operator, _name))
@@ -37,11 +33,6 @@ for _name in ("and", "or", "xor"):
 @converter("aten.logical_not.default")
 def logical_not(x: Tensor) -> Tensor:
     return ~x.to(torch.bool)
-
-
-@converter("aten.bitwise_not.default")
-def bitwise_not(x: Tensor) -> Tensor:
-    return ~x
 
 
 @converter("aten.where.self", "aten.where.ScalarSelf", "aten.where.ScalarOther", "aten.where.Scalar")

@@ -101,7 +101,8 @@ def _register(count: int) -> None:
     def max_pool(x: Tensor, window: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool) -> Tensor:
         axes = Sliding.over(x, count, window, stride or window, padding, dilation, ceil_mode=ceil_mode)
         if x.is_float and max(dilation) == 1:
-            return _pool("MAX", x, axes)
+            # The layer may pass over a NaN, which in PyTorch wins.
+            return ops.where(_pool("MAX", x.isnan().to(x.dtype), axes) > 0, math.nan, _pool("MAX", x, axes))
         return _window_max(x, [axis.positions() for axis in axes])[0]
 
     @converter(f"aten.max_pool{count}d_with_indices.default")
@@ -113,15 +114,15 @@ def _register(count: int) -> None:
 
     @converter(f"aten.avg_pool{count}d.default")
     def avg_pool(
-        x: Tensor, window: Ints, stride: Ints, padding: Ints, ceil_mode: bool, with_padding: bool, divisor: int | None = None
-    ) -> Tensor:  # fmt: skip
+        x: Tensor, window: Ints, stride: Ints, padding: Ints, ceil_mode: bool, padded: bool, divisor: int | None = None
+    ) -> Tensor:
         """A partial window is averaged as a whole one, and then scaled up by the share that counts."""
         axes = Sliding.over(x, count, window, stride or window, padding, [1], ceil_mode=ceil_mode)
         if not x.is_float:
             raise Unsupported("TensorRT averages only floats")
         if not ceil_mode and not divisor:
-            return _pool("AVERAGE", x, axes, with_padding)
-        held = divisor or math.prod(axis.covered(with_padding).along(i, count) for i, axis in enumerate(axes))  # type: ignore[type-var]
+            return _pool("AVERAGE", x, axes, padded)
+        held = divisor or math.prod(axis.covered(padded).along(i, count) for i, axis in enumerate(axes))  # type: ignore[type-var]
         return _pool("AVERAGE", x.widen(), axes) * (math.prod(axis.window for axis in axes) / held)
 
     @converter(f"aten.adaptive_max_pool{count}d.default")

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 
@@ -134,13 +133,39 @@ _register("_upsample_bicubic2d_aa", functools.partial(antialiased, radius=2))
 
 
 @converter("aten.grid_sampler.default", "aten.grid_sampler_2d.default")
-def grid_sample(x: Tensor, grid: Tensor, interpolation: int, padding: int, align_corners: bool) -> Any:
+def grid_sample(x: Tensor, grid: Tensor, interpolation: int, padding: int, align_corners: bool) -> Tensor:
     """In float32, since a half cannot tell the pixels of a large image apart."""
     if x.rank != 4:
-        return NotImplemented
+        return grid_sample_volume(x, grid, interpolation, padding, align_corners)
     shape = (*x.shape[:2], *grid.shape[1:3])
     modes = {
         "interpolation_mode": ("LINEAR", "NEAREST", "CUBIC")[interpolation],
         "sample_mode": ("FILL", "CLAMP", "REFLECT")[padding],
     }
     return emit("GridSample", [x.widen(), grid.widen()], torch.float32, shape, **modes, align_corners=align_corners)
+
+
+def _grid_taps(at: Tensor, size: Dim, interpolation: int, padding: int, align_corners: bool) -> tuple[Tensor, Tensor]:
+    """Positions and weights along one axis, for coordinates from -1 to 1."""
+    low, span = (0, size - 1) if align_corners else (-0.5, size)
+    at = (at + 1) / 2 * span
+    if padding == 2:  # reflect
+        at = span - abs(at % (2 * ops.maximum(span, 1)) - span)
+    at = ops.clamp(at + low, 0, size - 1) if padding else at + low
+    taps = at.unary("ROUND") if interpolation else at.floor() + ops.arange(2)
+    weights = ops.where((taps > -1) & (taps < size), 1.0 if interpolation else 1 - abs(at - taps), 0)
+    return ops.clamp(taps.to(torch.int32), 0, size - 1), weights
+
+
+@converter("aten.grid_sampler_3d.default")
+def grid_sample_volume(x: Tensor, grid: Tensor, interpolation: int, padding: int, align_corners: bool) -> Tensor:
+    """The layer takes only images, so the eight neighbours of each point are gathered."""
+    points = grid.widen().flatten(1, 3)
+    flat, weights = as_tensor([0], torch.int32), as_tensor([1.0])
+    for size, coordinate in zip(x.shape[2:], (2, 1, 0), strict=True):
+        at, share = _grid_taps(points[..., coordinate, None], size, interpolation, padding, align_corners)
+        flat = (flat[..., None] * size + at[..., None, :]).flatten(-2)
+        weights = (weights[..., None] * share[..., None, :]).flatten(-2)
+    index = flat.flatten(1)[:, None].expand([-1, x.shape[1], -1])
+    corners = x.flatten(2).gather(2, index).reshape([*x.shape[:2], *flat.shape[1:]])
+    return (corners * weights[:, None]).sum(-1).reshape([*x.shape[:2], *grid.shape[1:4]])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from workbench.converters.registry import converter
 from workbench.errors import Unsupported
 from workbench.graph.sizes import Dim, bounds, ceil_divide, equal, product
-from workbench.network.ops import concat, maximum, stack
+from workbench.network.ops import concat, full, maximum, stack
 from workbench.network.tensor import Tensor
 
 
@@ -21,6 +21,11 @@ def dropout(x: Tensor, p: float, train: bool) -> Tensor:
     if train and p > 0:
         raise Unsupported("dropout is random in training mode; call model.eval() first")
     return x
+
+
+@converter("aten.native_dropout.default")
+def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    return dropout(x, p, train is not False), full(x.shape, True)
 
 
 @converter("aten.view.default", "aten.reshape", "aten._unsafe_view", "aten._reshape_copy", "aten.view_copy.default")

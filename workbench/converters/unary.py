@@ -140,3 +140,8 @@ def hypot(a: Tensor, b: Tensor) -> Tensor:
     long, short = ops.maximum(a, b), ops.minimum(a, b)
     ratio = ops.where(long == 0, 0, short / long)
     return ops.where((a == math.inf) | (b == math.inf), math.inf, long * (1 + ratio * ratio).sqrt())
+
+
+@converter("aten.angle.default")
+def angle(x: Tensor) -> Tensor:
+    return ops.where(x.isnan(), math.nan, ops.where(x < 0, math.pi, 0.0))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from workbench.converters.registry import converter
-from workbench.graph.sizes import Dim
+from workbench.graph.sizes import Dim, product
 from workbench.network import ops
 from workbench.network.tensor import Tensor, from_front, window
 
@@ -74,8 +74,27 @@ def unfold(x: Tensor, dim: int, size: Dim, step: Dim) -> Tensor:
     return x.take(dim, starts[:, None] + ops.arange(size)).movedim(x.axis(dim) + 1, -1)
 
 
-def strided_positions(size: Sequence[Dim], stride: Sequence[Dim], offset: Dim | None) -> Tensor:
+def _places(size: Sequence[Dim], stride: Sequence[Dim], offset: Dim | None) -> Tensor:
     positions = ops.as_tensor(0 if offset is None else offset)
     for length, step in zip(size, stride, strict=True):
         positions = positions[..., None] + ops.arange(length) * step
     return positions
+
+
+@converter("aten.as_strided.default", "aten.as_strided_copy.default")
+def as_strided(x: Tensor, size: Sequence[Dim], stride: Sequence[Dim], offset: Dim | None) -> Tensor:
+    """The front end has seen to it that `x` is packed, so its memory is its elements in order."""
+    return x.flatten().take(0, _places(size, stride, offset))
+
+
+@converter("aten.as_strided_scatter.default")
+def as_strided_scatter(
+    x: Tensor, source: Tensor, size: Sequence[Dim], stride: Sequence[Dim], offset: Dim | None
+) -> Tensor:
+    return x.flatten().scatter(0, _places(size, stride, offset).flatten(), source.flatten()).reshape(x.shape)
+
+
+@converter("aten.resize.default")
+def resize(x: Tensor, size: Sequence[Dim]) -> Tensor:
+    """PyTorch leaves new elements undefined."""
+    return x.flatten().slice([0], [product(size)], mode="fill").reshape(size)

@@ -17,7 +17,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError
-from workbench.frontends import functional, items, recurrent, source_lines
+from workbench.frontends import functional, layouts, items, recurrent, source_lines
 from workbench.frontends.call import Call
 from workbench.frontends.ranges import MAX_SIZE, OPEN_RANGE_GROWTH, Range
 from workbench.graph import sizes
@@ -87,6 +87,7 @@ def to_program(exported: ExportedProgram, name: str, boundary: Boundary, root: s
     translate = Sizes(_symbols(exported, inputs, boundary))
     guards = _guards(graph, inputs, translate)
     mutated = _order_outputs(graph, exported, placeholders)
+    layouts.settle(graph, examples.values())
     functional.prune(graph)
     recurrent.restore(graph)
     results = items.return_numbers(graph, boundary.results, translate)

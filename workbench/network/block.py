@@ -45,6 +45,8 @@ def current() -> Block:
 
 
 def size_sources(value: Value) -> dict[Symbol, SizeSource]:
+    if value.dtype in (torch.int8, torch.int16):  # the engine is given it as int32
+        value = Value(value.name, torch.int32, value.shape)
     lines = [(axis, sizes.linear(dim)) for axis, dim in enumerate(value.shape)]
     return {line[0]: SizeSource(value, axis) for axis, line in reversed(lines) if line}
 

@@ -19,8 +19,7 @@ Meaning = TypeVar("Meaning", bound=Callable[..., Any])
 MEANINGS: dict[str, Callable[..., Any]] = {}
 # These compute in float32 and round once. The rest only move or compare values.
 _ARITHMETIC = frozenset(
-    "ElementWise Unary Activation Reduce Cumulative SoftMax MatrixMultiply Convolution Deconvolution Pooling "
-    "Normalization Resize GridSample".split()  # noqa: SIM905
+    ["ElementWise", "Unary", "Activation", "Reduce", "Cumulative", "SoftMax", "MatrixMultiply", "Convolution", "Deconvolution", "Pooling", "Normalization", "Resize", "GridSample"]
 )
 
 
@@ -87,7 +86,18 @@ def _shape(x: T) -> T:
 
 @meaning("Cast")
 def _cast(x: T, to_type: torch.dtype) -> T:
+    if x.is_floating_point() and to_type is torch.int32:  # it saturates
+        return x.double().nan_to_num(0).clamp(-(2**31), 2**31 - 1).to(to_type)
     return x.to(to_type)
+
+
+def _without_nan(x: T, op: str) -> T:
+    """A maximum or minimum may keep a NaN or drop it. Dropping it shows up the converters that rely on one."""
+    return (
+        x.masked_fill(x.isnan(), -torch.inf if op == "MAX" else torch.inf)
+        if op in ("MAX", "MIN") and x.is_floating_point()
+        else x
+    )
 
 
 def _divide(a: T, b: T) -> T:
@@ -104,9 +114,9 @@ _ELEMENTWISE: dict[str, Callable[[T, T], T]] = {
     "PROD": torch.mul,
     "DIV": _divide,
     "FLOOR_DIV": _floor_divide,
-    "POW": torch.pow,
-    "MAX": torch.maximum,
-    "MIN": torch.minimum,
+    "POW": lambda a, b: _cast(a.float() ** b.float(), a.dtype),  # integers too pass through float32
+    "MAX": torch.fmax,
+    "MIN": torch.fmin,
     "AND": torch.logical_and,
     "OR": torch.logical_or,
     "XOR": torch.logical_xor,
@@ -123,6 +133,8 @@ def _elementwise(a: T, b: T, op: str) -> T:
 
 @meaning("Unary")
 def _unary(x: T, op: str) -> Any:
+    if op == "SIGN" and x.is_floating_point():
+        return x.where(x.isnan(), x.sign())
     return getattr(torch, {"RECIP": "reciprocal", "NOT": "logical_not"}.get(op, op.lower()))(x)
 
 
@@ -134,8 +146,8 @@ def _activation(x: T, type: str, alpha: float = 0.0, beta: float = 0.0) -> T:
         "TANH": x.tanh,
         "LEAKY_RELU": lambda: F.leaky_relu(x, alpha),
         "ELU": lambda: F.elu(x, alpha),
-        "CLIP": lambda: x.clamp(alpha, beta),
-        "HARD_SIGMOID": lambda: (alpha * x + beta).clamp(0, 1),
+        "CLIP": lambda: _without_nan(x, "MAX").clamp(alpha, beta),
+        "HARD_SIGMOID": lambda: _without_nan(alpha * x + beta, "MAX").clamp(0, 1),
         "GELU_ERF": lambda: F.gelu(x),
         "GELU_TANH": lambda: F.gelu(x, approximate="tanh"),
     }
@@ -233,7 +245,7 @@ def _reduce(x: T, op: str, axes: Sequence[int], keep_dims: bool) -> T:
             x = x.prod(axis, keep_dims, dtype=x.dtype)
         return x
     functions: dict[str, Callable[..., T]] = {"SUM": torch.sum, "AVG": torch.mean, "MAX": torch.amax, "MIN": torch.amin}
-    return functions[op](x, tuple(axes), keep_dims).to(x.dtype)
+    return functions[op](_without_nan(x, op), tuple(axes), keep_dims).to(x.dtype)
 
 
 @meaning("TopK")
@@ -298,7 +310,7 @@ def _deconvolution(x: T, kernel: T, bias: T | None, **settings: Any) -> T:
 def _pooling(x: T, type: str, average_count_excludes_padding: bool, **settings: Sequence[int]) -> Any:
     window = settings["window_size_nd"], settings["stride_nd"], settings["padding_nd"]
     if type == "MAX":
-        return getattr(F, f"max_pool{x.ndim - 2}d")(x, *window)
+        return getattr(F, f"max_pool{x.ndim - 2}d")(_without_nan(x, type), *window)
     return getattr(F, f"avg_pool{x.ndim - 2}d")(x, *window, count_include_pad=not average_count_excludes_padding)
 
 

@@ -44,7 +44,7 @@ def maximum(a: Dim, b: Dim) -> Dim: ...
 def maximum(a: Tensor, b: Operand) -> Tensor: ...
 def maximum(a: Any, b: Any) -> Any:
     """Of two tensors, or of two sizes."""
-    return elementwise("MAX", a, b) if Tensor in (type(a), type(b)) else sizes.maximum(a, b)
+    return _extreme("MAX", a, b) if Tensor in (type(a), type(b)) else sizes.maximum(a, b)
 
 
 @overload
@@ -53,7 +53,18 @@ def minimum(a: Dim, b: Dim) -> Dim: ...
 def minimum(a: Tensor, b: Operand) -> Tensor: ...
 def minimum(a: Any, b: Any) -> Any:
     """Of two tensors, or of two sizes."""
-    return elementwise("MIN", a, b) if Tensor in (type(a), type(b)) else sizes.minimum(a, b)
+    return _extreme("MIN", a, b) if Tensor in (type(a), type(b)) else sizes.minimum(a, b)
+
+
+def _extreme(op: str, a: Operand, b: Operand) -> Tensor:
+    """The MAX and MIN layers may drop a NaN, so floats are compared and chosen."""
+    dtype = result_type(a, b)
+    if not dtype.is_floating_point:
+        return elementwise(op, a, b)
+    a, b = as_tensor(a, dtype), as_tensor(b, dtype)
+    b_wins = a < b if op == "MAX" else a > b
+    may_be_nan = b.constant is None or bool(b.constant.tensor.isnan().any())
+    return where(b_wins | b.isnan() if may_be_nan else b_wins, b, a)
 
 
 def clamp(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:

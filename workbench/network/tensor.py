@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any, TypeAlias
@@ -20,6 +21,7 @@ Scalar: TypeAlias = bool | int | float | Size
 Axes: TypeAlias = int | Sequence[int] | None
 
 HALVES = (torch.float16, torch.bfloat16)
+SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)
 _COMPARISONS = ("EQUAL", "GREATER", "LESS")
 _ON_BOOLEANS = {"SUM": "OR", "MAX": "OR", "PROD": "AND", "MIN": "AND", "AND": "AND", "OR": "OR", "XOR": "XOR"}
 _KEEPS_INTEGERS = ("ABS", "NEG", "SIGN", "NOT", "RELU")
@@ -66,14 +68,19 @@ class Tensor(Value):
     # Types
 
     def to(self, dtype: torch.dtype | None) -> Tensor:
+        """TensorRT cannot compute in uint8, int8 or int16, so their values, wrapped into range, come as int32."""
+        if self.dtype in (torch.int8, torch.int16) and self.constant is None:  # an input, which is widened outside
+            return Tensor(self.name, torch.int32, self.shape).to(None if dtype is self.dtype else dtype)
         if dtype is None or dtype == self.dtype:
             return self
+        if dtype in SMALL_INTEGERS:
+            low, count = torch.iinfo(dtype).min, 2 ** torch.iinfo(dtype).bits
+            whole = self.to(torch.int64 if self.is_float else torch.int32)
+            return ((whole - low) % count + low if low else whole % count).to(torch.int32)
         if (known := self.constant) is not None:
             if dtype not in known.casts:
                 known.casts[dtype] = Constant(lambda: known.tensor.to(dtype), known.is_weight)
             return Tensor("", dtype, self.shape, known.casts[dtype])
-        if dtype is torch.uint8:
-            return emit("Cast", [self.to(torch.int64) % 256], dtype, self.shape, to_type=dtype)
         if dtype is torch.bool:
             return self != 0
         return emit("Cast", [self], dtype, self.shape, to_type=dtype)
@@ -237,10 +244,15 @@ class Tensor(Value):
         return self.widen().reduce("AVG", dims, keepdim)
 
     def amax(self, dims: Axes = None, keepdim: bool = False) -> Tensor:
-        return self.as_number().reduce("MAX", dims, keepdim).to(self.dtype)
+        return self._extreme("MAX", dims, keepdim)
 
     def amin(self, dims: Axes = None, keepdim: bool = False) -> Tensor:
-        return self.as_number().reduce("MIN", dims, keepdim).to(self.dtype)
+        return self._extreme("MIN", dims, keepdim)
+
+    def _extreme(self, op: str, dims: Axes, keepdim: bool) -> Tensor:
+        """The layer may pass over a NaN, which in PyTorch wins."""
+        result = self.as_number().reduce(op, dims, keepdim).to(self.dtype)
+        return select(self.isnan().any(dims, keepdim), math.nan, result) if self.is_float else result
 
     def any(self, dims: Axes = None, keepdim: bool = False) -> Tensor:
         return self.to(torch.bool).as_number().reduce("MAX", dims, keepdim) > 0
@@ -255,8 +267,8 @@ class Tensor(Value):
         return total.reshape(self.shape)
 
     def softmax(self, dim: int) -> Tensor:
-        x = self.with_rank(1)
-        return emit("SoftMax", [x], x.dtype, x.shape, axes=(x.axis(dim),)).reshape(self.shape)
+        x = self.with_rank(2)  # as the layer needs
+        return emit("SoftMax", [x], x.dtype, x.shape, axes=(x.axis(dim) if self.rank > 1 else 1,)).reshape(self.shape)
 
     # Element by element
 
@@ -382,6 +394,8 @@ def as_tensor(value: Operand | torch.Tensor | Sequence[Any], dtype: torch.dtype 
     """A number, size, list or PyTorch tensor as a `Tensor`."""
     if isinstance(value, Tensor):
         return value.to(dtype)
+    if dtype in SMALL_INTEGERS:
+        return as_tensor(value).to(dtype)
     if isinstance(value, Size):
         return Tensor.of(block.current().vector([value])).reshape([]).to(dtype)
     if isinstance(value, bool | int | float):

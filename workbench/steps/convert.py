@@ -22,7 +22,7 @@ from workbench.network import replay
 from workbench.network.block import FOLD_LIMIT, Block, SizeSource, is_static, literal, on_one_device
 from workbench.network.layers import Value
 from workbench.network.tensor import Tensor, as_tensor
-from workbench.steps import arguments, decompose, fallback
+from workbench.steps import arguments, decompose, fallback, small_integers
 from workbench.steps.precision import Precision
 from workbench.steps.step import Blocker, Step, Substep
 
@@ -74,7 +74,7 @@ class _Work:
     def run(self, values: Mapping[fx.Node, Any]) -> Any:
         node = self.node
         if node.target is operator.getitem:
-            return values[node.args[0]][node.args[1]]  # type: ignore[index]
+            return _item(node, values)
         given: Any = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
         if self._can_fold(node.target, given, node.meta["spec"]):
             return _fold(node.target, *map_aggregate((node.args, node.kwargs), lambda a: _as_in_graph(a, values)))
@@ -100,7 +100,7 @@ class _Work:
                 return value
             if value.constant is None:
                 aliases[label] = value
-            return Tensor(label, value.dtype, value.shape, value.constant, value.repeats)
+            return dataclasses.replace(value, name=label)
 
         layers = self.block.layers
         fell_back = any(layer.type == "PyTorch" for layer in layers)
@@ -136,7 +136,7 @@ class _Work:
         precision = self.settings.precision
         if not isinstance(argument, fx.Node):
             return precision.scalar(self.node, argument)
-        value, types = values[argument], specs(argument)
+        value, types = small_integers.declared(argument, values), specs(argument)
         if not types:
             return value
         dtype = precision.argument_dtype(self.node, argument, types[0].dtype)
@@ -148,7 +148,7 @@ class _Work:
         return found
 
     def _can_fold(self, target: Any, given: Any, spec: Any) -> bool:
-        if isinstance(target, SourceOp) or torch.Tag.nondeterministic_seeded in getattr(target, "tags", ()):
+        if isinstance(target, SourceOp) or _is_random(target):
             return False
         leaves: list[Any] = []
         map_aggregate(given, leaves.append)
@@ -174,7 +174,7 @@ class _Work:
             self.block.rewind(layers)
             del self.substeps[substeps:]
             self.block.substep, self.note, self._in_users_code = substep, _reason(error), False
-            return fallback.emit(target, args, kwargs, spec)
+            return fallback.emit(target, *small_integers.for_pytorch((args, kwargs)), small_integers.unwrapped(spec))
         return result
 
     def _convert(self, target: Any, args: Any, kwargs: Any, spec: Any) -> Any:
@@ -184,12 +184,13 @@ class _Work:
         result = NotImplemented
         if found:
             self._show(found.function)
-            # Only casts take uint8, so its arithmetic is done in int32 and wrapped afterwards.
-            args, kwargs = map_aggregate((args, kwargs), lambda a: a.to(torch.int32) if _is_bytes(a) else a)
             self._in_users_code = not found.is_builtin
-            result = arguments.call(found.function, target, args, kwargs)
+            result = arguments.call(found.function, target, *small_integers.widened(target, args, kwargs))
             self._in_users_code = False
-        return _conform(self._decompose(target, args, kwargs) if result is NotImplemented else result, spec)
+        if result is NotImplemented:
+            result = self._decompose(target, args, kwargs)
+        in_range = small_integers.only_moves(target, args, spec)
+        return _conform(result, small_integers.unwrapped(spec) if in_range else spec)
 
     def _show(self, function: Callable[..., Any]) -> None:
         self.block.code = code_of(function)
@@ -201,6 +202,10 @@ class _Work:
             )
 
     def _decompose(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if _is_random(target) and not target._can_decompose():
+            raise Unsupported(
+                "an engine cannot draw from PyTorch's random generator; pass the numbers in, or use fallback=True"
+            )
         function = decompose.find(target)
         if function is None or target in self._decomposing:
             kind = "rule" if isinstance(target, SourceOp) else "converter"
@@ -223,9 +228,9 @@ class _Work:
         return fx.node.map_arg(module.graph.output_node().args[0], values.__getitem__)
 
     def _substep(self, node: fx.Node, values: Mapping[fx.Node, Any], may_fall_back: bool) -> Any:
-        args, kwargs = given = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
         if node.target is operator.getitem:
-            return args[0][args[1]]
+            return _item(node, values)
+        args, kwargs = given = fx.node.map_arg((node.args, node.kwargs), lambda a: small_integers.declared(a, values))
         self.block.substep = len(self.substeps)
         self.substeps.append(Substep(op_name(node.target), None))
         if self._can_fold(node.target, given, node.meta["spec"]):
@@ -239,8 +244,17 @@ class _AnyFloat(Spec):
     """The result of an op that keeps whichever precision it is given."""
 
 
-def _is_bytes(argument: Any) -> bool:
-    return isinstance(argument, Tensor) and argument.dtype is torch.uint8
+def _is_random(target: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
+
+
+def _item(node: fx.Node, values: Mapping[fx.Node, Any]) -> Any:
+    """One of an op's results. A converter may give None for those that models seldom read."""
+    source: Any
+    source, position = node.args
+    if (result := values[source][position]) is None and node.meta["spec"] is not None:
+        raise Unsupported(f"the converter of {op_name(source.target)} does not compute its result {position}")
+    return result
 
 
 def _reason(error: Exception) -> str:
@@ -250,7 +264,7 @@ def _reason(error: Exception) -> str:
 def _as_in_graph(argument: Any, values: Mapping[fx.Node, Any]) -> Any:
     if not isinstance(argument, fx.Node):
         return argument
-    value, spec = values[argument], argument.meta["spec"]
+    value, spec = small_integers.declared(argument, values), argument.meta["spec"]
     return value.to(spec.dtype) if isinstance(value, Tensor) and isinstance(spec, Spec) else value
 
 
@@ -277,9 +291,12 @@ def _conform(result: Any, spec: Any) -> Any:
     if isinstance(spec, list):
         if not isinstance(result, list | tuple) or len(result) != len(spec):
             raise Unsupported(f"the op has {len(spec)} results, and its converter returned {result!r}")
-        return [_conform(*pair) for pair in zip(result, spec, strict=True)]
+        return [None if each is None else _conform(each, its) for each, its in zip(result, spec, strict=True)]
     if isinstance(result, torch.Tensor):
         result = as_tensor(result)
+    result = small_integers.carrier(result)
+    if isinstance(result, Tensor) and (result.dtype, spec.dtype) == (torch.bool, torch.uint8):  # as from `any`
+        result = result.as_number()
     if (
         not isinstance(result, Tensor)
         or _kind(result.dtype) != _kind(spec.dtype)

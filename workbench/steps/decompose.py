@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from workbench.errors import Unsupported
-from workbench.frontends import functional
+from workbench.frontends import functional, layouts
 from workbench.graph.program import SourceOp, on_device
 from workbench.graph.sizes import Shape, Size, Symbol
 from workbench.graph.symbolic import Fakes
@@ -84,11 +84,12 @@ def _trace(target: Any, nesting: pytree.TreeSpec, described: tuple[Any, ...]) ->
             next(rest) if isinstance(x, _TensorType | Size) else on_device(x, torch.device("cpu")) for x in leaves
         ]
         args, kwargs = nesting.unflatten(filled)
+        args = [list(each) if isinstance(each, list) else each for each in args]  # a graph's own are frozen
         with _WithoutPrims():
             result = function(*args, **kwargs)
         if result is NotImplemented:
             raise Unsupported("there is no converter for these arguments, and PyTorch has no decomposition for them")
-        return result
+        return tuple(result) if isinstance(result, tuple) else result  # a named one would be traced as a call
 
     def attempt(function: Callable[..., Any], **options: Any) -> tuple[fx.GraphModule, list[Symbol]]:
         fakes = Fakes()
@@ -105,6 +106,7 @@ def _trace(target: Any, nesting: pytree.TreeSpec, described: tuple[Any, ...]) ->
         module, symbols = attempt(torch.func.functionalize(run))
         if not functional.make_functional(module.graph):
             raise Unsupported("its decomposition changes a tensor in place")
+    layouts.settle(module.graph)
     functional.prune(module.graph)
     for node in module.graph.nodes:
         node.meta = {"spec": node.meta["spec"]}
