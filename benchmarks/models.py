@@ -45,3 +45,13 @@ def load(name, batch=8, length=128):
     if name == "vit":
         return _LastState(t.ViTModel(t.ViTConfig(), add_pooling_layer=False)).eval(), _images(batch)
     return _torchvision(name).eval(), _images(batch)
+
+
+def import_libraries():
+    """Imports are not timed, and are slow, so they are done once before any job starts."""
+    import torch._dynamo
+    import torch.export._trace  # noqa: F401
+
+    _torchvision("squeezenet1_1")
+    for name in ("BertModel", "GPT2Model", "T5EncoderModel", "ViTModel"):
+        getattr(transformers, name)

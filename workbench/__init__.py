@@ -30,6 +30,8 @@ _HOMES = {
     "vjp": "derivatives",
 }
 
+_MODULES = {"ops": "network.ops", "primitives": "primitives"}
+
 __all__ = [
     "Conversion",
     "ConversionError",
@@ -48,8 +50,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return importlib.import_module("workbench.network.ops")
+    if name in _MODULES:
+        return importlib.import_module(f"workbench.{_MODULES[name]}")
     if name not in _HOMES:
         raise AttributeError(f"module 'workbench' has no attribute {name!r}")
     return getattr(importlib.import_module(f"workbench.{_HOMES[name]}"), name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -161,6 +162,7 @@ class Conversion:
         """The TensorRT engine. It builds with no GPU, and runs on one."""
         network = self.network
         if self._engine is None:
+            startup.compile_ahead(network, self.family)
             try:
                 self._engine = Engine(self.program.signature, Pipeline.build(network, self.family), self._outputs())
             except ConversionError as error:
@@ -240,8 +242,9 @@ class Conversion:
         raise error.with_traceback(cause.__traceback__) from cause
 
     def _run_to(self, position: int) -> None:
-        while len(self.stepper.steps) < position:
-            self._forward(list_blockers=True)
+        with _without_collections():
+            while len(self.stepper.steps) < position:
+                self._forward(list_blockers=True)
 
     def _position(self, name: str) -> int:
         ops, start = self.program.ops, len(self.stepper.steps)
@@ -260,6 +263,18 @@ class Conversion:
 
     def _forget_results(self) -> None:
         self.report = self.diagnosis = self._engine = self._network = None
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Many small lasting objects set off full garbage collections, each of which costs more than converting BERT."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _summarise(blockers: list[Blocker]) -> list[str]:
@@ -286,7 +301,8 @@ def open(
     if accumulate not in ("fp32", "fp16"):
         raise InputError(f"`accumulate` must be 'fp32' or 'fp16', and is {accumulate!r}.")
     startup.warm_up()
-    program = sources.load(source, inputs, dynamic)
+    with _without_collections():
+        program = sources.load(source.to_program() if hasattr(source, "to_program") else source, inputs, dynamic)
     return Conversion(
         program, Settings(Precision(program, precision), Registry(EVERYWHERE), fallback, accumulate == "fp32")
     )

@@ -18,7 +18,8 @@ def first_extreme(x: Tensor, dim: int | None, keepdim: bool, largest: bool) -> T
         return first_extreme(x.flatten(), 0, False, largest).reshape([1] * x.rank if keepdim else [])
     size = x.shape[dim]
     position = ops.arange(size, torch.int32).along(dim, x.rank)
-    candidates = ops.where(x == (x.amax if largest else x.amin)(dim, keepdim=True), position, size)
+    x = x.as_number()
+    candidates = ops.where(x == x.reduce("MAX" if largest else "MIN", dim, keepdim=True), position, size)
     if x.is_float:  # a NaN wins either way, so its position is moved below all others
         return (ops.where(x.isnan(), position - size, candidates).amin(dim, keepdim) % size).to(torch.int64)
     return candidates.amin(dim, keepdim).to(torch.int64)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,6 +37,7 @@ class Origin:
     source: SourceLine | None = None
     derived_from: str | None = None  # in a derivative: the forward op's name
     phase: str | None = None  # in a derivative: "forward", "tangent" or "backward"
+    gradient: str | None = None  # "no_grad", or another reason why autograd would not follow this op
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,7 @@ class Program:
         return next(value for node, value in self.walk(inputs) if node.op == "output")  # type: ignore[no-any-return]
 
 
+@functools.lru_cache(4096)
 def op_name(target: Any) -> str:
     """ "aten.roll.default", "pd_op.topk" or "operator.getitem"."""
     if isinstance(target, torch._ops.OpOverload):

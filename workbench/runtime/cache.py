@@ -25,6 +25,10 @@ def key(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
+def has(name: str) -> bool:
+    return (folder() / f"{name}.entry").exists()
+
+
 def read(name: str) -> bytes | None:
     """None for an entry that is missing or damaged."""
     path = folder() / f"{name}.entry"

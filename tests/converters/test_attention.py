@@ -1,0 +1,45 @@
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import workbench as wb
+from tests.support import check, runner
+
+attend = F.scaled_dot_product_attention
+
+
+def test_masks_scales_and_grouped_heads(backend):
+    def variants(q, k, v, keep):
+        bias = torch.where(keep, 0.5, -math.inf)
+        return (
+            attend(q, k, v, keep, enable_gqa=True),
+            attend(q, k, v, bias, scale=0.3, enable_gqa=True),
+            attend(q[:, :2], k, v, is_causal=True),
+        )
+
+    def inputs(queries, keys):
+        keep = torch.rand(queries, keys) > 0.4
+        keep[0] = False  # a query that sees nothing
+        return torch.randn(2, 4, queries, 8), *torch.randn(2, 2, 2, keys, 8), keep
+
+    short, long = (1, 3, 9), (2, 5, 12)
+    dynamic = {"q": {2: short}, "k": {2: long}, "v": {2: long}, "keep": {0: short, 1: long}}
+    check(variants, inputs(3, 5), backend, dynamic, [inputs(7, 2), inputs(1, 12)])
+
+
+def test_a_float32_mask_stays_finite_in_float16(backend):
+    def masked(q, keep):
+        return attend(q, q, q, (1 - keep.float()) * torch.finfo(torch.float32).min)
+
+    q, keep = torch.randn(1, 2, 4, 8), torch.tensor([[1, 1, 0, 0], [0, 0, 0, 0]]).repeat(2, 1)
+    check(masked, (q, keep), backend, precision="fp16", atol=5e-3, rtol=5e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_long_products_add_up_in_float32(backend, dtype):
+    x, weight = torch.randn(64, 8192).to(dtype), torch.randn(64, 8192).to(dtype)
+    exact = F.linear(x.double(), weight.double())
+    run, device = runner(wb.convert(lambda x: F.linear(x, weight), x), backend)
+    assert (run(x.to(device)).cpu() - exact).norm() < 1.1 * (exact.to(dtype) - exact).norm()
