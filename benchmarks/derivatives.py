@@ -7,10 +7,10 @@ Each case is prepared in a process of its own, since compiling is slow. Then the
 
 import argparse
 import copy
+import itertools
 import multiprocessing
 import statistics
 import time
-import traceback
 
 import models
 import torch
@@ -100,7 +100,7 @@ def in_cuda_graph(function, inputs):
     return lambda *_: (graph.replay(), result)[1]
 
 
-def milliseconds(function, inputs, calls=10, rounds=7):
+def milliseconds(function, inputs, calls=5, rounds=7):
     times = []
     for _ in range(rounds + 1):
         torch.cuda.synchronize()
@@ -112,21 +112,22 @@ def milliseconds(function, inputs, calls=10, rounds=7):
     return statistics.median(times[1:])
 
 
-def prepare(name, precision, with_compile):
-    """Each way to compute the derivative, with its inputs and its error against autograd in float64."""
+def prepare(name, precision, peer):
+    """Ways to compute the derivative, each with its inputs and its error against autograd in float64."""
     torch.backends.cudnn.allow_tf32 = False  # fp32 means fp32 for everybody
     case = CASES[name](name)
     exact = case.eager(copy.deepcopy(case.model).double())(*(x.double() for x in case.inputs))
     model, cast = copy.deepcopy(case.model).to(DTYPES[precision]), [x.to(DTYPES[precision]) for x in case.inputs]
-    conversion = case.conversion(precision)
-    ways = {"engine": (conversion.build(), case.inputs), "eager autograd": (case.eager(model), cast)}
-    assert not conversion.fallbacks
-    if with_compile:
+    if peer:
         compiled = case.compiled(model)
         for _ in range(3):
             compiled(*cast)
-        ways["torch.compile"] = compiled, cast
-        ways["torch.compile in a CUDA graph"] = in_cuda_graph(compiled, cast), cast
+        ways = {"torch.compile": (compiled, cast), "torch.compile, CUDA graph": (in_cuda_graph(compiled, cast), cast)}
+    else:
+        ways = {
+            "engine": (case.conversion(precision).build(), case.inputs),
+            "eager autograd": (case.eager(model), cast),
+        }
 
     def error(result):
         return float(((result[0] if isinstance(result, tuple) else result) - exact).norm() / exact.norm())
@@ -134,21 +135,22 @@ def prepare(name, precision, with_compile):
     return {label: (function, inputs, error(function(*inputs))) for label, (function, inputs) in ways.items()}
 
 
-def run(name, precision, with_compile, ready, turn):
-    try:
-        ways = prepare(name, precision, with_compile)
-    except Exception:
-        traceback.print_exc()
-        return
-    finally:
-        ready.wait()
-    with turn:
-        times = {label: milliseconds(function, inputs) for label, (function, inputs, _) in ways.items()}
-        for label, ms in times.items():
-            speed = times["eager autograd"] / ms
-            print(
-                f"{name:10} {precision} {label:30} {ms:8.3f} ms {speed:6.1f}x  error {ways[label][2]:.1e}", flush=True
-            )
+def work(name, precision, peer, parent):
+    ways = prepare(name, precision, peer)
+    parent.send("ready")
+    parent.recv()
+    for label, (function, inputs, error) in ways.items():
+        print(
+            f"{name:10} {precision} {label:26} {milliseconds(function, inputs):8.3f} ms, error {error:.1e}", flush=True
+        )
+    parent.send("done")
+
+
+def start(name, precision, peer):
+    """Gives the line to a new worker."""
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.get_context("fork").Process(target=work, args=(name, precision, peer, theirs)).start()
+    return ours
 
 
 def main():
@@ -157,14 +159,13 @@ def main():
     parser.add_argument("--precision", nargs="+", choices=DTYPES, default=list(DTYPES))
     parser.add_argument("--no-compile", action="store_true")
     options = parser.parse_args()
-    jobs = [(name, precision) for name in options.cases for precision in options.precision]
-    context = multiprocessing.get_context("spawn")
-    shared = not options.no_compile, context.Barrier(len(jobs)), context.Lock()
-    processes = [context.Process(target=run, args=(*job, *shared)) for job in jobs]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join()
+    peers = [False] if options.no_compile else [False, True]
+    workers = [start(*job) for job in itertools.product(options.cases, options.precision, peers)]
+    for worker in workers:
+        worker.recv()
+    for worker in workers:
+        worker.send("time")
+        worker.recv()
 
 
 if __name__ == "__main__":

@@ -17,10 +17,10 @@ from workbench.primitives.value import (
     Op,
     TensorType,
     Value,
-    active_builder,
     apply,
     broadcast,
     common_shape,
+    current_builder,
     emit,
     fill_const,
     reshape,
@@ -142,6 +142,5 @@ def opaque(
 
 
 def size_from_data(low: int, high: int) -> Size:
-    builder = active_builder()
-    assert builder is not None
+    builder = current_builder()
     return Symbol(builder.fresh(f"{builder.stem}_size"), low, max(low, min(high, 16)), high, from_data=True).size

@@ -151,9 +151,11 @@ def scatter_add(dy: Value, x: Value, y: Value, index: Value, *, axis: int) -> Co
 def matmul(dy: Value, a: Value, b: Value) -> Cotangents:
     if isinstance(a, Unknown):
         return ops.matmul(dy, swap(b)), None
-    if b.ndim == 2:  # one matrix served every row of the batch
-        a, dy = flatten(a, 0, -2), flatten(dy, 0, -2)
-    return None, ops.matmul(swap(a), dy)
+    if b.ndim == a.ndim:
+        return None, ops.matmul(swap(a), dy)
+    # One matrix served the whole batch. TensorRT fails to build this if the rows are merged before they are moved.
+    a, dy = (flatten(ops.transpose(x, [-1, *range(x.ndim - 1)]), 1) for x in (a, dy))
+    return None, swap(ops.matmul(dy, swap(a)))
 
 
 @transpose_of("convolution")

@@ -43,13 +43,8 @@ def _key(op: Op) -> Any:
     return op.params["target"] if op.primitive == "pointwise" else op.primitive
 
 
-def _custom(op: Op) -> str | None:
-    """Why autograd would give this op another derivative than its own."""
-    return getattr(op.origin, "gradient", None)
-
-
 def _is_flat(op: Op) -> bool:
-    return _key(op) in rules.FLAT and not _custom(op)
+    return _key(op) in rules.FLAT and not op.origin.gradient
 
 
 def _wanted(ops: Sequence[Op], results: Sequence[Value]) -> set[Value]:
@@ -57,7 +52,7 @@ def _wanted(ops: Sequence[Op], results: Sequence[Value]) -> set[Value]:
     wanted = set(results)
     for op in reversed(ops):
         if wanted.intersection(op.outputs) and not _is_flat(op):
-            wanted.update(each for each in op.inputs if is_float(each) or each.dtype.is_complex or _custom(op))
+            wanted.update(each for each in op.inputs if is_float(each) or each.dtype.is_complex or op.origin.gradient)
     return wanted
 
 
@@ -70,7 +65,7 @@ def _through(rewriter: Rewriter, op: Op, given: Sequence[Value | None]) -> list[
         rules.linear if op.primitive in rules.LINEAR else rules.bilinear if op.primitive in rules.BILINEAR else None
     )
     rule = general or rules.RULES.get(_key(op))
-    if custom := _custom(op):
+    if custom := op.origin.gradient:
         advice = "Say it with ordinary ops and detach, as `x + (x.round() - x).detach()` does for a rounding."
         raise _refusal(op, f"autograd would not follow it, since it is {custom}", advice)
     if is_complex:

@@ -57,6 +57,8 @@ class _Lowering:
         inputs = [Value(each.name, each.dtype, each.shape) for each in signature.inputs]
         builder.weights = {Value(k, w.dtype, tuple(w.shape), None, True): w for k, w in program.weights.items()}
         builder.reserve(program.nodes)
+        if any(each.dtype is torch.float64 for each in inputs):
+            builder.float_dtype = torch.float64
         results: dict[str, Any] = {each.name: each for each in (*inputs, *builder.weights)}
         steps = []
         with builder.active():
@@ -77,13 +79,13 @@ class _Lowering:
     def _node(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
         builder, start = self.builder, len(self.builder.ops)
         where: Origin = dataclasses.replace(origin(node), derived_from=node.name, phase="forward")
-        if stopped := getattr(where, "gradient", None) == "no_grad":
+        if stopped := where.gradient == "no_grad":
             where = dataclasses.replace(where, gradient=None)
         builder.stem, builder.origin, builder.rule, builder.substep = node.name, where, None, None
         self.step = Rewrite(node, None, [])
         target = node.target
         if isinstance(target, SourceOp) and (found := self.converters.find(target.name)):
-            target = SourceOp(target.name, found.function)
+            target = dataclasses.replace(target, rule=found.function)
         result = self._call(target, args, kwargs, node.meta["spec"])
         builder.rule = builder.substep = None
         if stopped and not (op_name(target).split(".")[1] in _MAY_GIVE_ITS_INPUT and result is args[0]):

@@ -124,7 +124,7 @@ class Rewriter:
     def new_input(self, name: str, like: Value) -> Value:
         """With a random example."""
         if any(symbol.from_data for symbol in sizes.symbols(*like.shape)):
-            raise InputError(f"The shape of {like.name} depends on the data, so no input can be made to match it.")
+            raise InputError(f"The shape of {name} would depend on the data. Reduce the result to a fixed shape first.")
         value = Value(self.builder.fresh(name), like.dtype, like.shape)
         known = self.source.signature.check(self.source.examples)
         example = torch.randn([sizes.evaluate(size, known) for size in like.shape], generator=self._random)

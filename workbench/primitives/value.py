@@ -140,6 +140,7 @@ class Builder:
     origin: Origin | None = None
     rule: Callable[..., Any] | None = None
     substep: int | None = None
+    float_dtype: torch.dtype = torch.float32  # of Python's floats, where they are computed at run time
     memo: dict[Any, Any] = field(default_factory=dict)  # for what must not be emitted twice
     _held: dict[int, Value] = field(default_factory=dict)
 
@@ -189,6 +190,13 @@ class Builder:
 
 _BUILDER: ContextVar[Builder | None] = ContextVar("builder", default=None)
 active_builder = _BUILDER.get
+
+
+def current_builder() -> Builder:
+    """For rules, which only run inside one."""
+    builder = active_builder()
+    assert builder is not None
+    return builder
 
 
 def emit(primitive: str, inputs: Sequence[Value], types: Sequence[TensorType], /, **params: Any) -> list[Value]:

@@ -1,6 +1,6 @@
 """ATen ops in primitives. A rule takes the op's own arguments, and its result is cast to the op's dtype."""
 
-from workbench.primitives.lowerings import arithmetic, creation, indexing, layers, reduction, shape, windows
+from workbench.primitives.lowerings import arithmetic, creation, indexing, layers, reduction, shape, size, windows
 from workbench.primitives.lowerings.table import RULES, lowers
 
 __all__ = [
@@ -12,5 +12,6 @@ __all__ = [
     "lowers",
     "reduction",
     "shape",
+    "size",
     "windows",
 ]

@@ -83,6 +83,18 @@ def minimum(a: Operand, b: Operand) -> Value:
     return ops.minimum(*numbers(a, b))
 
 
+@lowers("aten.fmax.default")
+def fmax(a: Value, b: Value) -> Value:
+    a, b = promoted(a, b)
+    return select(logical_or(a >= b, compare(b, b, "ne")), a, b)
+
+
+@lowers("aten.fmin.default")
+def fmin(a: Value, b: Value) -> Value:
+    a, b = promoted(a, b)
+    return select(logical_or(a <= b, compare(b, b, "ne")), a, b)
+
+
 @lowers("aten.clamp.default", "aten.clamp.Tensor", "aten.clip.default", "aten.clip.Tensor", "aten.clamp_min")
 def clamp(x: Value, low: Operand | None, high: Operand | None = None) -> Value:
     """At a bound, `x` keeps the derivative."""

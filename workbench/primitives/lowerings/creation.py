@@ -1,19 +1,16 @@
-"""Ops that make a tensor, copy one or change its dtype, and arithmetic on sizes."""
+"""Ops that make a tensor, copy one or change its dtype."""
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from workbench.errors import Unsupported
-from workbench.frontends.items import ITEM_BETWEEN
 from workbench.graph import sizes
 from workbench.graph.sizes import Dim
-from workbench.primitives.compound import opaque, size_from_data
 from workbench.primitives.lowerings.table import as_value, lowers, promoted
 from workbench.primitives.ops import cast, iota, stop_gradient
-from workbench.primitives.value import Operand, Value, broadcast, fill_const, reshape
+from workbench.primitives.value import Operand, Value, broadcast, fill_const
 
 
 @lowers("aten.alias", "aten.clone", "aten.contiguous", "aten.lift_fresh_copy", "aten.lift_fresh")
@@ -99,51 +96,3 @@ def arange(start: Dim, end: Dim, step: Dim = 1, *, dtype: torch.dtype | None) ->
     count = sizes.ceil_divide(end - start, step) if step > 0 else sizes.ceil_divide(start - end, -step)
     counting = iota(sizes.maximum(count, 0))
     return counting if (start, step) == (0, 1) else counting * step + start
-
-
-@lowers("aten.sym_size.int")
-def sym_size(x: Value, dim: int) -> Dim:
-    return x.shape[dim]
-
-
-@lowers("aten.sym_numel")
-def sym_numel(x: Value) -> Dim:
-    return sizes.product(x.shape)
-
-
-@lowers("aten.item.default", "aten._local_scalar_dense.default")
-def item(x: Value) -> Value:
-    """A Python number carries no derivative."""
-    return stop_gradient(reshape(x, ()))
-
-
-@lowers(ITEM_BETWEEN)
-def item_as_size(x: Value, low: int, high: Dim) -> Dim:
-    size = size_from_data(low, sizes.bounds(high)[1])
-    opaque(ITEM_BETWEEN, (x, low, high), {}, (torch.int64, ()), defines=size)
-    return size
-
-
-def _on_sizes(target: Any, function: Callable[..., Any], gives_float: bool = False) -> None:
-    @lowers(target)
-    def size_arithmetic(*operands: Any) -> Any:
-        """Integers stay a formula. A float that hangs on a dynamic size is a scalar tensor."""
-        if all(isinstance(each, int | float) for each in operands):
-            return target(*operands)
-        if gives_float or any(isinstance(each, float | Value) for each in operands):
-            return function(*(as_value(each, torch.float64) for each in operands))
-        return function(*operands)
-
-
-for _name in ("add", "sub", "mul", "floordiv", "mod", "neg", "pow", "lt", "le", "gt", "ge"):
-    _on_sizes(getattr(operator, _name), getattr(operator, _name))
-_on_sizes(operator.truediv, operator.truediv, gives_float=True)
-_on_sizes(torch.sym_float, identity, gives_float=True)
-_on_sizes(torch._sym_sqrt, lambda a: a**0.5, gives_float=True)
-_on_sizes(operator.eq, sizes.equal)
-_on_sizes(operator.ne, lambda a, b: 1 - sizes.equal(a, b))
-_on_sizes(operator.and_, sizes.minimum)
-_on_sizes(operator.or_, sizes.maximum)
-_on_sizes(torch.sym_not, lambda a: 1 - a)
-_on_sizes(torch.sym_min, sizes.minimum)
-_on_sizes(torch.sym_max, sizes.maximum)

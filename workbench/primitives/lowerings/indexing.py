@@ -1,5 +1,6 @@
 """Reading and writing at indices that are tensors."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,17 +10,29 @@ from workbench.errors import Unsupported
 from workbench.graph import sizes
 from workbench.graph.sizes import Dim
 from workbench.primitives import ops
-from workbench.primitives.compound import along, axis_of, flatten, narrow, opaque, positions, size_from_data, squeeze
+from workbench.primitives.compound import (
+    along,
+    axis_of,
+    flatten,
+    narrow,
+    opaque,
+    pointwise,
+    positions,
+    size_from_data,
+    squeeze,
+    zeros_like,
+)
 from workbench.primitives.lowerings.table import as_value, lowers
 from workbench.primitives.ops import cast, select, shape_with
 from workbench.primitives.value import (
     Operand,
     Value,
-    active_builder,
     broadcast,
     common_shape,
     compare,
+    current_builder,
     fill_const,
+    is_float,
     reshape,
     same,
 )
@@ -76,6 +89,39 @@ def index_add(x: Value, dim: int, index: Value, source: Value, alpha: float) -> 
     return reshape(ops.scatter_add(_with_axis(x), _with_axis(source), flatten(index), dim), x.shape)
 
 
+@lowers("aten.scatter_reduce.two")
+def scatter_reduce(x: Value, dim: int, index: Value, source: Value, reduction: str, include_self: bool) -> Value:
+    if reduction == "prod":
+        raise Unsupported("a product over repeated indices has no rule in primitives")
+
+    def count(among_x: Value, among_source: Value) -> Value:
+        return scatter_add(cast(among_x, x.dtype), dim, index, cast(among_source, x.dtype))
+
+    source = _cropped(source, index.shape)
+    written = count(zeros_like(x), fill_const(source.shape, 1))
+    kept = fill_const(x.shape, True, torch.bool) if include_self else compare(written, 0, "eq")
+    if reduction in ("sum", "mean"):
+        total = scatter_add(select(kept, x, 0), dim, index, source)
+        return total if reduction == "sum" else total / (written + cast(kept, x.dtype))
+    # The extreme moves with the mean of the elements that reach it.
+    arguments = (ops.stop_gradient(x), dim, index, ops.stop_gradient(source), reduction)
+    [best] = opaque(torch.ops.aten.scatter_reduce.two, arguments, {"include_self": include_self}, (x.dtype, x.shape))
+    if not is_float(x):
+        return best
+    ours, theirs = select(kept, compare(x, best, "eq"), False), compare(source, gather(best, dim, index), "eq")
+    moving = scatter_add(select(ours, x, 0), dim, index, select(theirs, source, 0)) / count(ours, theirs)
+    is_finite = pointwise(torch.ops.aten.abs.default, best) < math.inf
+    return select(is_finite, best + (moving - ops.stop_gradient(moving)), best)
+
+
+@lowers("aten.masked_scatter.default")
+def masked_scatter(x: Value, mask: Value, source: Value) -> Value:
+    """The n-th true element reads the n-th of `source`."""
+    shape = common_shape("masked_scatter", x=x, mask=mask)
+    rank = ops.cumsum(cast(flatten(broadcast(mask, shape)), torch.int64), 0)
+    return select(mask, reshape(ops.gather(flatten(source), ops.maximum(rank - 1, 0)), shape), x)
+
+
 def _overwrite(x: Value, y: Value, index: Value, axis: int) -> Value:
     """Where an index repeats, the last write wins."""
     order = broadcast(positions(index, axis) + 1, index.shape)
@@ -96,8 +142,7 @@ def scatter(x: Value, dim: int, index: Value, source: Operand) -> Value:
 @lowers("aten.nonzero.default")
 def nonzero(x: Value) -> Value:
     """Once for each mask, so that all that it selects has one size."""
-    builder = active_builder()
-    assert builder is not None
+    builder = current_builder()
     if x not in builder.memo or builder.memo[x].op not in builder.ops:
         shape = size_from_data(0, sizes.bounds(sizes.product(x.shape))[1]), x.ndim
         [builder.memo[x]] = opaque(torch.ops.aten.nonzero.default, (x,), {}, (torch.int64, shape))

@@ -36,6 +36,13 @@ def addmm(bias: Value, a: Value, b: Value, beta: float, alpha: float) -> Value:
     return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
 
 
+@lowers("aten.bilinear.default")
+def bilinear(a: Value, b: Value, weight: Value, bias: Value | None) -> Value:
+    rows = matmul(a, flatten(swap(weight, 0, 1), 1))
+    product = reduce(reshape(rows, (*a.shape[:-1], weight.shape[0], weight.shape[2])) * unsqueeze(b, -2), -1)
+    return product if bias is None else product + bias
+
+
 def _standardized(x: Value, axes: Sequence[int], eps: float) -> Value:
     centred = widen(x) - reduce(widen(x), axes, True, "mean")
     return centred * (reduce(centred**2, axes, True, "mean") + eps) ** -0.5

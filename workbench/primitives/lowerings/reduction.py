@@ -10,7 +10,7 @@ from workbench.graph import sizes
 from workbench.graph.sizes import Dim
 from workbench.primitives import ops
 from workbench.primitives.compound import axes_of, axis_of, flatten, opaque, pointwise, squeeze, widen
-from workbench.primitives.lowerings.table import lowers
+from workbench.primitives.lowerings.table import lowers, promoted
 from workbench.primitives.ops import cast, reduce, select, shape_with
 from workbench.primitives.value import Value, compare, fill_const, is_float, reshape
 
@@ -79,15 +79,29 @@ def variance(x: Value, dims: Axes, correction: float | None = None, keepdim: boo
 
 
 def _root(x: Value, power: float = 0.5) -> Value:
-    """As PyTorch's norms, with a derivative of 0 at 0."""
+    """A power as in PyTorch's norms, with a derivative of 0 at 0."""
     is_zero = compare(x, 0, "eq")
     safe = select(is_zero, 1, x)
     return select(is_zero, 0, ops.sqrt(safe) if power == 0.5 else safe**power)
 
 
+@lowers("aten.hypot.default")
+def hypot(a: Value, b: Value) -> Value:
+    """Scaled by the larger side, so that the squares cannot overflow."""
+    a, b = (widen(pointwise(aten.abs.default, x)) for x in promoted(a, b))
+    larger = ops.stop_gradient(ops.maximum(a, b))
+    scale = select(select(larger > 0, larger < math.inf, False), larger, 1)
+    return scale * _root((a / scale) ** 2 + (b / scale) ** 2)
+
+
 @lowers("aten.std.correction")
 def deviation(x: Value, dims: Axes, correction: float | None, keepdim: bool) -> Value:
     return _root(variance(x, dims, correction, keepdim))
+
+
+@lowers("aten.var_mean.correction")
+def variance_and_mean(x: Value, dims: Axes, correction: float | None, keepdim: bool) -> list[Value]:
+    return [variance(x, dims, correction, keepdim), mean(x, dims, keepdim, dtype=None)]
 
 
 @lowers("aten.linalg_vector_norm.default")
@@ -98,7 +112,9 @@ def vector_norm(x: Value, order: float, dims: Axes, keepdim: bool, *, dtype: tor
     size = pointwise(aten.abs.default, x)
     if math.isinf(order):
         return reduce(size, axes, keepdim, "max" if order > 0 else "min")
-    return _root(reduce(size**order, axes, keepdim), 1 / order) if order >= 1 else NotImplemented
+    if order == 0:
+        return reduce(cast(compare(x, 0, "ne"), x.dtype), axes, keepdim)
+    return _root(reduce(_root(size, order), axes, keepdim), 1 / order) if order > 0 else NotImplemented
 
 
 @lowers("aten._cdist_forward.default", "aten.cdist.default")
@@ -109,7 +125,7 @@ def distances(a: Value, b: Value, order: float, compute_mode: int | None) -> Any
 
 def _shifted(x: Value, axes: Sequence[int]) -> Value:
     """The shift keeps `exp` from overflowing. It cancels, so it needs no derivative."""
-    return x - reduce(ops.stop_gradient(x), axes, True, "max")
+    return x if 0 in x.shape else x - reduce(ops.stop_gradient(x), axes, True, "max")
 
 
 @lowers("aten.softmax.int", "aten._softmax.default")
@@ -119,6 +135,13 @@ def softmax(x: Value, dim: int, dtype: torch.dtype | bool | None = None) -> Valu
     return weights / reduce(weights, axes, keepdim=True)
 
 
+@lowers("aten._safe_softmax.default")
+def safe_softmax(x: Value, dim: int, dtype: torch.dtype | None) -> Value:
+    """A row of nothing but -inf gives zeros."""
+    visible = compare(x, -math.inf, "ne")
+    return select(visible, softmax(select(visible, x, -math.inf), dim, dtype), 0)
+
+
 @lowers("aten.log_softmax.int", "aten._log_softmax.default")
 def log_softmax(x: Value, dim: int, dtype: torch.dtype | bool | None) -> Value:
     x, axes = widen(cast(x, dtype) if isinstance(dtype, torch.dtype) else x), axes_of(x, dim)
@@ -126,7 +149,7 @@ def log_softmax(x: Value, dim: int, dtype: torch.dtype | bool | None) -> Value:
     return x - ops.log(reduce(ops.exp(x), axes, keepdim=True))
 
 
-def _position(target: Any, x: Value, dim: int) -> Value:
+def position_of(target: Any, x: Value, dim: int) -> Value:
     axis = axis_of(x, dim)
     return opaque(target, (x, axis, True), {}, (torch.int64, shape_with(x.shape, axis, 1)), axes=[axis])[0]
 
@@ -137,8 +160,8 @@ def _extreme(name: str) -> None:
     @lowers(target)
     def position(x: Value, dim: int | None, keepdim: bool) -> Value:
         if dim is None or not x.ndim:
-            return reshape(_position(target, flatten(x), 0), [1] * x.ndim * keepdim)
-        return _position(target, x, dim) if keepdim else squeeze(_position(target, x, dim), dim)
+            return reshape(position_of(target, flatten(x), 0), [1] * x.ndim * keepdim)
+        return position_of(target, x, dim) if keepdim else squeeze(position_of(target, x, dim), dim)
 
     @lowers(f"aten.{name}.dim")
     def extreme(x: Value, dim: int, keepdim: bool) -> list[Value]:
@@ -152,7 +175,7 @@ _extreme("max")
 _extreme("min")
 
 
-def _ordered(target: Any, x: Value, dim: int, count: Dim, *args: Any, **kwargs: Any) -> list[Value]:
+def _ordered(target: Any, x: Value, dim: int, count: Dim, /, *args: Any, **kwargs: Any) -> list[Value]:
     if not x.ndim:
         return [x, fill_const((), 0, torch.int64)]
     shape = shape_with(x.shape, axis_of(x, dim), count)
@@ -164,6 +187,31 @@ def _ordered(target: Any, x: Value, dim: int, count: Dim, *args: Any, **kwargs: 
 @lowers("aten.topk.default")
 def topk(x: Value, k: Dim, dim: int, largest: bool, is_sorted: bool) -> list[Value]:
     return _ordered(aten.topk.default, x, dim, k, k, dim, largest, is_sorted)
+
+
+@lowers("aten.kthvalue.default")
+def kth_value(x: Value, k: Dim, dim: int, keepdim: bool) -> list[Value]:
+    return _chosen(aten.kthvalue.default, x, dim, keepdim, k)
+
+
+@lowers("aten.median.dim")
+def median(x: Value, dim: int, keepdim: bool) -> list[Value]:
+    return _chosen(aten.median.dim, x, dim, keepdim)
+
+
+def _chosen(target: Any, x: Value, dim: int, keepdim: bool, *args: Any) -> list[Value]:
+    results = _ordered(target, x, dim, 1, *args, dim, True)
+    return results if keepdim else [squeeze(each, dim) for each in results]
+
+
+@lowers("aten.cummax.default")
+def running_max(x: Value, dim: int) -> list[Value]:
+    return _ordered(aten.cummax.default, x, dim, x.shape[dim] if x.ndim else 1, dim)
+
+
+@lowers("aten.cummin.default")
+def running_min(x: Value, dim: int) -> list[Value]:
+    return _ordered(aten.cummin.default, x, dim, x.shape[dim] if x.ndim else 1, dim)
 
 
 @lowers("aten.sort.default", "aten.sort.stable")

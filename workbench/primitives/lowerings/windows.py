@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
+
 from workbench.converters.convolution import per_axis
 from workbench.graph import sizes
 from workbench.graph.sizes import Dim
 from workbench.primitives import ops
-from workbench.primitives.compound import along, pad, squeeze, unsqueeze
+from workbench.primitives.compound import along, narrow, opaque, pad, squeeze, unsqueeze
+from workbench.primitives.lowerings.reduction import position_of
 from workbench.primitives.lowerings.table import lowers
 from workbench.primitives.ops import reduce, shape_with
 from workbench.primitives.value import Value, fill_const, reshape
@@ -109,17 +112,45 @@ def _pools(count: int) -> None:
 
         return _batched(average, x, count)
 
+    @lowers(f"aten.max_pool{count}d_with_indices.default")
+    def max_pool_with_indices(x: Value, *settings: Any) -> list[Value]:
+        y = max_pool(x, *settings)
+        return [y, _indices(f"max_pool{count}d_with_indices", y, x, *settings)]
+
     @lowers(f"aten.adaptive_avg_pool{count}d.default", *[f"aten._adaptive_avg_pool{count}d.default"] * (count > 1))
-    def adaptive_avg_pool(x: Value, size: Sequence[Dim]) -> Any:
-        """Windows of one length are an axis to reduce. PyTorch's decomposition does the others."""
-        axes = range(x.ndim - count, x.ndim)
+    def adaptive_avg_pool(x: Value, size: Sequence[Dim]) -> Value:
+        """A box's mean is taken one axis at a time."""
         if all(each == 1 for each in size):
-            return reduce(x, axes, True, "mean")
-        if any(x.shape[axis] % each != 0 for axis, each in zip(axes, size, strict=True)):
-            return NotImplemented
-        for axis, each in zip(axes, size, strict=True):
-            x = reduce(reshape(x, shape_with(x.shape, axis, each, x.shape[axis] // each)), axis + 1, op="mean")
+            return reduce(x, range(-count, 0), True, "mean")
+        for axis, cells in enumerate(size, x.ndim - count):
+            x = _adaptive(x, axis, cells, lambda part, axis: reduce(part, axis, op="mean"))
         return x
+
+    @lowers(f"aten.adaptive_max_pool{count}d.default")
+    def adaptive_max_pool(x: Value, size: Sequence[Dim]) -> list[Value]:
+        """From the last axis to the first, so that the first of tied elements wins."""
+        y = x
+        for axis, cells in reversed(list(enumerate(size, x.ndim - count))):
+            y = _adaptive(y, axis, cells, _first_maximum)
+        return [y, _indices(f"adaptive_max_pool{count}d", y, x, size)]
+
+
+def _first_maximum(x: Value, axis: int) -> Value:
+    return squeeze(ops.gather(x, position_of(torch.ops.aten.argmax.default, x, axis), axis), axis)
+
+
+def _indices(name: str, y: Value, x: Value, *settings: Any) -> Value:
+    types: Any = [(y.dtype, y.shape), (torch.int64, y.shape)]
+    return opaque(getattr(torch.ops.aten, name).default, (x, *settings), {}, types)[1]
+
+
+def _adaptive(x: Value, axis: int, cells: Dim, pool: Callable[[Value, int], Value]) -> Value:
+    """Cells of one length are an axis to reduce. Others overlap, and are cut out one by one."""
+    length = x.shape[axis]
+    if length % cells == 0:
+        return pool(reshape(x, shape_with(x.shape, axis, cells, length // cells)), axis + 1)
+    edges = [(i * length // cells, sizes.ceil_divide((i + 1) * length, cells)) for i in range(cells)]
+    return ops.concat([unsqueeze(pool(narrow(x, axis, a, b - a), axis), axis) for a, b in edges], axis)
 
 
 for _count in (1, 2, 3):
