@@ -162,11 +162,10 @@ class Conversion:
         """The TensorRT engine. It builds with no GPU, and runs on one."""
         network = self.network
         if self._engine is None:
-            startup.compile_ahead(network, self.family)
             try:
                 self._engine = Engine(self.program.signature, Pipeline.build(network, self.family), self._outputs())
             except ConversionError as error:
-                if error.step not in self.program.nodes:
+                if all(step.name != error.step for step in self.stepper.steps):
                     raise
                 step = self[error.step or ""]
                 raise ConversionError(f"{error}\n  in {step.name} = {step.op}\n  at {step.source}", step.name) from None

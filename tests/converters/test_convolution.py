@@ -19,7 +19,7 @@ def convolutions(draw):
     def each(low, high):
         return draw(st.lists(st.integers(low, high), min_size=axes, max_size=axes))
 
-    groups, width = draw(st.integers(1, 2)), draw(st.integers(1, 3))
+    groups, width = draw(st.integers(1, 2)), draw(st.sampled_from([1, 2, 5]))
     settings = {
         "stride": each(1, 3),
         "padding": each(0, 2),
@@ -67,6 +67,7 @@ def test_padding_and_transposes(backend, layer, shape):
         ((2, 1024, 9, 9), (64, 512, 3, 3), {"groups": 2, "dilation": 2}),
         ((2, 3, 64, 64), (64, 3, 16, 16), {"stride": 16}),
         ((2, 64, 20, 20), (64, 1, 13, 13), {"groups": 64}),
+        ((2, 64, 20, 20), (64, 4, 9, 9), {"groups": 16}),
         ((2, 512, 5, 5, 5), (32, 512, 3, 3, 3), {}),
         ((2, 2048, 30), (32, 2048, 3), {}),
     ],

@@ -20,13 +20,14 @@ def convolve(
     x: Tensor, weight: Tensor, bias: Tensor | None, stride: Ints, before: Ints, after: Ints, dilation: Ints, groups: int
 ) -> Tensor:
     """As `ops.convolution`, with the accumulation that the conversion asks for."""
-    if x.dtype is not torch.float16 or not block.current().accumulate_in_fp32:
+    is_narrow = groups > 1 and int(weight.shape[1]) <= 4  # these have kernels of their own, which add up in float32
+    if x.dtype is not torch.float16 or is_narrow or not block.current().accumulate_in_fp32:
         return ops.convolution(x, weight, bias, stride, before, after, dilation, groups)
     if x.rank < weight.rank:
         return convolve(x.unsqueeze(0), weight, bias, stride, before, after, dilation, groups).squeeze(0)
     spans = [gap * (int(size) - 1) for gap, size in zip(dilation, weight.shape[2:], strict=True)]
     pads_too_much = any(max(a, b) > span for a, b, span in zip(before, after, spans, strict=True))
-    if weight.shape[1] == 1 or pads_too_much or (max(stride) > 1 and max(dilation) > 1):
+    if pads_too_much or (max(stride) > 1 and max(dilation) > 1):
         return ops.convolution(x.widen(), weight, bias, stride, before, after, dilation, groups).to(x.dtype)
     if max(stride) > 1:
         x, weight = _without_stride(x, weight, stride, before, after)

@@ -25,10 +25,6 @@ def key(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-def has(name: str) -> bool:
-    return (folder() / f"{name}.entry").exists()
-
-
 def read(name: str) -> bytes | None:
     """None for an entry that is missing or damaged."""
     path = folder() / f"{name}.entry"

@@ -42,8 +42,6 @@ class Pipeline:
         if (stage, device) not in self._runners:
             with self._lock:
                 if (stage, device) not in self._runners:
-                    if compiling := startup.ahead.get(self.family):
-                        compiling.join()
                     if stage.has_fp32_products:
                         startup.refuse_tf32(device)
                     self._runners[stage, device] = Runner(stage, device, self.family)

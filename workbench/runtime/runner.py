@@ -20,10 +20,6 @@ _GRAPHS_KEPT = 32
 _STREAMS_KEPT = 8
 
 
-def kernels_key(family: str) -> str:
-    return cache.key("kernels", family, flavour.target())
-
-
 class Runner:
     """`family` names the engines that are likely to share compiled kernels: one model at any precision."""
 
@@ -36,7 +32,7 @@ class Runner:
         self._lock = threading.Lock()
         self._contexts: dict[int, _Context] = {}  # one for each stream, since a context's memory cannot be shared
         with torch.cuda.device(device), flavour.errors() as messages, flavour.exact_fp32():
-            self._kernels_key = kernels_key(family)
+            self._kernels_key = cache.key("kernels", family, flavour.target())
             self.engine = self._runtime.deserialize_cuda_engine(plan.data)
             torch.cuda.current_stream().synchronize()  # the weights are in place, whichever stream calls
         if self.engine is None:
