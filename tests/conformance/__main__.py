@@ -1,15 +1,18 @@
-"""Runs PyTorch's OpInfo samples through the emulator and, where there is a GPU, through engines."""
+"""Runs PyTorch's OpInfo samples through the emulator and, with --gpu, through engines.
+
+A run of everything writes docs/supported-ops.md.
+"""
 
 import argparse
 import json
+import multiprocessing
+import multiprocessing.connection
 import os
-import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.conformance import results
+from tests.conformance import page, results, suite, worker
 
 
 def main():
@@ -19,38 +22,50 @@ def main():
     parser.add_argument("--samples", type=int, help="at most this many of each entry and dtype")
     parser.add_argument("--workers", type=int, default=max((os.cpu_count() or 1) // 2, 1))
     parser.add_argument("--results", type=Path, help="a folder that keeps results, so that a stopped run can go on")
-    parser.add_argument("--no-build", action="store_true", help="with no GPU, do not even build the engines")
+    parser.add_argument("--gpu", action="store_true", help="run the engines too; without it they are only built")
+    parser.add_argument("--no-build", action="store_true", help="use the emulator alone")
+    parser.add_argument("--start", choices=multiprocessing.get_all_start_methods(), help="how workers start")
     options = parser.parse_args()
+    backends = ["emulator", *(["gpu"] if options.gpu else [] if options.no_build else ["build"])]
+    suite.entries()  # once, for all the workers that are forked
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["WORKBENCH_CACHE"] = scratch
         folder = options.results or Path(scratch, "results")
         folder.mkdir(parents=True, exist_ok=True)
         for path in results.unfinished(folder):
             path.unlink()
-        job = {"folder": str(folder), "pattern": options.entries, "dtypes": options.dtypes, "limit": options.samples}
-        job["build"] = not options.no_build
-        with ThreadPoolExecutor(options.workers) as pool:
-            caches = [Path(scratch, str(worker)) for worker in range(options.workers)]
-            list(pool.map(lambda cache: _keep_working(job, cache), caches))
+        job = folder, options.entries, options.dtypes, options.samples, backends
+        _work(multiprocessing.get_context(options.start), options.workers, job)
         records = results.read(folder)
     print(results.summary(records))
     if options.entries == ".*" and not options.samples and set(options.dtypes) == set(results.DTYPES):
-        from tests.conformance import page  # it loads PyTorch, which the workers need not wait for
-
         page.PATH.write_text(page.text(records), encoding="utf-8")
     return any(record["faults"] for record in records)
 
 
-def _keep_working(job, cache):
+def _work(context, count, job):
     """Starts a new worker whenever one crashes, and blames the entry that it was at."""
-    command = [sys.executable, "-m", "tests.conformance.worker", json.dumps(job)]
-    environment = os.environ | {"WORKBENCH_CACHE": str(cache), "TORCH_CPP_LOG_LEVEL": "ERROR"}
-    while (worker := subprocess.Popen(command, env=environment)).wait():
-        if not any(Path(job["folder"]).iterdir()):
-            raise SystemExit("A worker could not start.")
-        for path, record in results.unfinished(Path(job["folder"])).items():
-            if record.get("worker") == worker.pid:
-                fault = {"verdicts": {"failed": 1}, "refusals": [], "faults": [f"crashed ({worker.returncode})"]}
+    folder, running = job[0], {}
+
+    def start():
+        process = context.Process(target=worker.work, args=job, daemon=True)
+        process.start()
+        running[process.sentinel] = process, len(results.read(folder))
+
+    for _ in range(count):
+        start()
+    while running:
+        process, done_before = running.pop(multiprocessing.connection.wait(list(running))[0])
+        process.join()
+        for path, record in results.unfinished(folder).items():
+            if record.get("worker") == process.pid:
+                fault = {"verdicts": {"failed": 1}, "refusals": [], "faults": [f"crashed ({process.exitcode})"]}
                 path.write_text(json.dumps(record | fault))
+                print(f"{record['entry']} {record['dtype']}: crashed", flush=True)
+        if process.exitcode:
+            if len(results.read(folder)) == done_before:
+                raise SystemExit("A worker could not start.")
+            start()
 
 
 if __name__ == "__main__":

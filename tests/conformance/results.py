@@ -35,7 +35,7 @@ def totals(records):
 
 
 def summary(records):
-    lines = [f"{record['entry']} {record['dtype']}: {fault}" for record in records for fault in record["faults"]]
+    lines = []
     for dtype, (entries, passing, *counts) in totals(records).items():
         samples = ", ".join(f"{count} {verdict}" for count, verdict in zip(counts, VERDICTS, strict=True))
         lines.append(f"{dtype}: {passing} of {entries} entries pass. Samples: {samples}.")

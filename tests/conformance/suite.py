@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.utils import _pytree as pytree
@@ -25,8 +26,12 @@ _BATCH = 48
 
 @functools.cache
 def entries():
-    # The import freezes PyTorch's backend flags, which other tests set.
-    with getattr(torch.backends, "__allow_nonbracketed_mutation")():
+    # The import freezes PyTorch's backend flags, which other tests set. It would also start CUDA, which forbids forks.
+    with (
+        getattr(torch.backends, "__allow_nonbracketed_mutation")(),
+        mock.patch("torch.cuda.is_available", lambda: False),
+        mock.patch("torch.accelerator.is_available", lambda: False),
+    ):
         from torch.testing._internal.common_methods_invocations import op_db
     return {entry.full_name: entry for entry in op_db}
 
@@ -46,6 +51,13 @@ class Sample:
         self.verdict, self.reason = verdict, str(reason)
 
 
+@contextlib.contextmanager
+def _quiet():
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        yield
+
+
+@_quiet()
 def samples(name, dtype, limit=None):
     """All those that eager PyTorch runs, or a seeded choice of `limit`."""
     entry, dtype = entries()[name], getattr(torch, dtype)
@@ -72,10 +84,9 @@ def _call(entry, leaves, nesting, *tensors):
     return pytree.tree_leaves(entry.op(first, *args, **kwargs))
 
 
-def run(name, dtype, backends, limit=None):
-    """The entry's samples, judged. The backends are "emulator", "build", which runs nothing, and "gpu"."""
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        found = samples(name, dtype, limit)
+def judge(found, backends):
+    """Gives each sample its verdict. The backends are "emulator", "build", which runs nothing, and "gpu"."""
+    with _quiet():
         for start in range(0, len(found), _BATCH):
             _judge(found[start : start + _BATCH], backends)
     return found

@@ -3,6 +3,7 @@
 import torch
 
 from workbench.converters.registry import converter
+from workbench.converters.unary import exp2
 from workbench.network import ops
 from workbench.network.tensor import Operand, Scalar, Tensor, as_tensor, elementwise, result_type
 
@@ -44,6 +45,8 @@ def power(x: Operand, exponent: Operand) -> Tensor:
     dtype = result_type(x, exponent)
     if not dtype.is_floating_point:
         return _integer_power(as_tensor(x, dtype).as_number(), exponent).to(dtype)
+    if isinstance(x, int | float) and x == 2:
+        return exp2(as_tensor(exponent))
     x = as_tensor(x, torch.float32)
     if isinstance(exponent, int | float) and exponent in (1, 2, 3):
         return _integer_power(x, int(exponent))

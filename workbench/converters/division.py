@@ -5,10 +5,10 @@ import math
 import torch
 
 from workbench.converters.registry import converter
+from workbench.converters.unary import power_of_two
 from workbench.network import ops
 from workbench.network.tensor import HALVES, Operand, Tensor, as_tensor, elementwise, result_type
 
-_POWERS_OF_TWO = [2.0**exponent for exponent in range(-126, 128)]
 _DIGIT = 36  # bits: one digit beside a remainder of 27 fits an int64
 
 
@@ -23,8 +23,7 @@ def _float_fmod(a: Tensor, b: Tensor) -> Tensor:
     if b.constant is not None and not b.rank and math.frexp(b.constant.tensor.item())[0] == 0.5:
         return a - (a / b).trunc() * b  # a power of two rounds nothing
     top, bottom = abs(a), abs(b)
-    exponent = ops.clamp((bottom.log() / math.log(2)).floor(), -101, 127)
-    unit = as_tensor(_POWERS_OF_TWO).take(0, ops.where(b.isnan(), 0, exponent + 101).to(torch.int32))
+    unit = power_of_two((bottom.log() / math.log(2)).floor() - 25)  # both are whole multiples of it
     divisor, rest, left = ops.maximum((bottom / unit).to(torch.int64), 1), top / unit, as_tensor(0)
     for shift in range(3 * _DIGIT, -1, -_DIGIT):
         digit = (rest * 2.0**-shift).floor()

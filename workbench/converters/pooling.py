@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +16,8 @@ from workbench.errors import Unsupported
 from workbench.graph.sizes import Dim, bounds, ceil_divide
 from workbench.network import ops
 from workbench.network.tensor import Tensor
+
+_SMALL_WINDOW = 9
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,14 @@ def _pool(kind: str, x: Tensor, axes: Sequence[Sliding], count_padding: bool = T
     return ops.pool(kind, x, window, stride, [0] * len(axes))
 
 
+def _shifted_copies(x: Tensor, axes: Sequence[Sliding]) -> Iterator[Tensor]:
+    """For each place in the window, that element of all windows. The padding repeats the edge."""
+    lead = x.rank - len(axes)
+    size, stride = [*x.shape[:lead], *(axis.count for axis in axes)], [1] * lead + [axis.stride for axis in axes]
+    for place in itertools.product(*(range(-axis.padding, axis.window - axis.padding) for axis in axes)):
+        yield x.slice([0] * lead + list(place), size, stride, mode="clamp")
+
+
 def _window_max(x: Tensor, positions: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """Each window's largest element and its flat position: the first of equals, or the last NaN."""
     count, flat = len(positions), ops.as_tensor(0)
@@ -99,9 +111,11 @@ def _adaptive_mean(x: Tensor, axis: int, count: Dim) -> Tensor:
 def _register(count: int) -> None:
     @converter(f"aten.max_pool{count}d.default")
     def max_pool(x: Tensor, window: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool) -> Tensor:
+        """The Pooling layer may pass over a NaN, so a small window is a chain of maxima, which fuses as well."""
         axes = Sliding.over(x, count, window, stride or window, padding, dilation, ceil_mode=ceil_mode)
-        if x.is_float and max(dilation) == 1:
-            # The layer may pass over a NaN, which in PyTorch wins.
+        if max(dilation) == 1 and math.prod(axis.window for axis in axes) <= _SMALL_WINDOW:
+            return functools.reduce(ops.maximum, _shifted_copies(x, axes))
+        if max(dilation) == 1 and x.is_float:
             return ops.where(_pool("MAX", x.isnan().to(x.dtype), axes) > 0, math.nan, _pool("MAX", x, axes))
         return _window_max(x, [axis.positions() for axis in axes])[0]
 

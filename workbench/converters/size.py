@@ -87,7 +87,14 @@ def _on_sizes(target: Any, on_integers: Callable[..., Any], on_floats: Callable[
         return on_integers(*operands)
 
 
-for _function in (math.floor, math.ceil, math.trunc, round):
+@converter(round)
+def round_size(value: Any, digits: int | None = None) -> Dim:
+    if digits is not None:
+        raise Unsupported("a size cannot be rounded to decimal digits")
+    return rounded(value, round)
+
+
+for _function in (math.floor, math.ceil, math.trunc):
     converter(_function)(functools.partial(rounded, rounding=_function))
 converter(torch.sym_int)(functools.partial(rounded, rounding=math.trunc))
 for _name in ("add", "sub", "mul", "floordiv", "mod", "neg", "abs", "pow", "lt", "le", "gt", "ge"):

@@ -89,7 +89,7 @@ def log2(x: Tensor) -> Tensor:
     """Exact at powers of two, since `floor(log2(x))` is common and would be one off."""
     result = x.widen().log() / math.log(2)
     whole = result.unary("ROUND")
-    return ops.where(2**whole == x, whole, result)
+    return ops.where(power_of_two(whole) == x, whole, result)
 
 
 @converter("aten.log10.default")
@@ -101,7 +101,14 @@ def log10(x: Tensor) -> Tensor:
 
 @converter("aten.exp2.default")
 def exp2(x: Tensor) -> Tensor:
-    return 2 ** x.widen()
+    whole = ops.clamp(x.widen().floor(), -126, 127)
+    return power_of_two(whole) * 2 ** (x - whole)
+
+
+def power_of_two(exponent: Tensor) -> Tensor:
+    """For a whole exponent, kept to float32's range. It is read from a table, since POW may be one bit off."""
+    table = ops.as_tensor([2.0**power for power in range(-126, 128)])
+    return table.take(0, ops.clamp(exponent.to(torch.int32), -126, 127) + 126)
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:

@@ -1,4 +1,4 @@
-"""`as_strided` reads a tensor's memory, which TensorRT's tensors do not show. So it is given that memory as a tensor."""
+"""`as_strided` reads a tensor's memory, which TensorRT does not show. So it is given that memory as a tensor."""
 
 from __future__ import annotations
 

@@ -108,6 +108,8 @@ class Block:
         constant = value.constant
         if constant is None:
             return value
+        if value.dtype in (torch.uint8, torch.int8, torch.int16):  # a Constant layer cannot hold them
+            return self.place(literal(constant.tensor.int(), constant.is_weight))
         if constant not in self._made:
             attributes: dict[str, Any] = {"weights": constant}
             if not constant.is_weight and _elements(value.shape) <= SMALL_CONSTANT:

@@ -18,9 +18,8 @@ T = torch.Tensor
 Meaning = TypeVar("Meaning", bound=Callable[..., Any])
 MEANINGS: dict[str, Callable[..., Any]] = {}
 # These compute in float32 and round once. The rest only move or compare values.
-_ARITHMETIC = frozenset(
-    ["ElementWise", "Unary", "Activation", "Reduce", "Cumulative", "SoftMax", "MatrixMultiply", "Convolution", "Deconvolution", "Pooling", "Normalization", "Resize", "GridSample"]
-)
+_ARITHMETIC = {"ElementWise", "Unary", "Activation", "Reduce", "Cumulative", "SoftMax", "MatrixMultiply", "Pooling"}
+_ARITHMETIC |= {"Convolution", "Deconvolution", "Normalization", "Resize", "GridSample"}
 
 
 def run(network: Network, inputs: Mapping[str, T], device: torch.device | str = "cpu") -> dict[str, T]:
@@ -93,11 +92,9 @@ def _cast(x: T, to_type: torch.dtype) -> T:
 
 def _without_nan(x: T, op: str) -> T:
     """A maximum or minimum may keep a NaN or drop it. Dropping it shows up the converters that rely on one."""
-    return (
-        x.masked_fill(x.isnan(), -torch.inf if op == "MAX" else torch.inf)
-        if op in ("MAX", "MIN") and x.is_floating_point()
-        else x
-    )
+    if op not in ("MAX", "MIN") or not x.is_floating_point():
+        return x
+    return x.masked_fill(x.isnan(), -torch.inf if op == "MAX" else torch.inf)
 
 
 def _divide(a: T, b: T) -> T:
@@ -253,6 +250,8 @@ def _top_k(x: T, count: T | None = None, *, op: str, axes: Sequence[int], k: int
     [axis], k = axes, k if count is None else int(count)
     if k > min(TOPK_LIMIT, x.shape[axis]):
         raise IndexError(f"k is {k}, for an axis of {x.shape[axis]} and a limit of {TOPK_LIMIT}")
+    if not x.numel() or not k:
+        raise IndexError("on a GPU it reads outside its memory when there is nothing to rank")
     # TensorRT promises no place for NaN. Ranking it lowest, unlike PyTorch, shows up converters that rely on one.
     key = x.masked_fill(x.isnan(), -torch.inf) if x.is_floating_point() else x
     indices = key.argsort(dim=axis, descending=op == "MAX", stable=True).narrow(axis, 0, k)
