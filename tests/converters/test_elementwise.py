@@ -107,3 +107,14 @@ def test_nan_wins_every_maximum(backend):
         "order": lambda x: (x.median(-1)[0], x.nanmedian(-1)[0], *x.cummax(-1), *x.cummin(-2), x.triu()),
     }
     check_all(functions, [x], backend)
+
+
+@pytest.mark.parametrize("dynamic", [None, [{0: (1, 3, 9)}]])
+def test_logic_with_a_constant_that_settles_it(dynamic, backend):
+    functions = {
+        "and": lambda x: ((x > 0) & False, (x > 0) & True, (x > 0) * torch.tensor([False])),
+        "or": lambda x: (((x > 0) | True) + x, (x > 0) | False),
+        "where": lambda x: torch.where(x > 0, True, True),
+        "integers": lambda x: (x.long().isnan() & (x > 0), x.long().isfinite() | (x > 0), x.long() ^ 6),
+    }
+    check_all(functions, [torch.randn(3, 2) * 9], backend, dynamic)

@@ -450,6 +450,9 @@ def elementwise(op: str, a: Operand, b: Operand, dtype: torch.dtype | None = Non
     elif dtype in HALVES and op not in _COMPARISONS and not (_fits(a, dtype) and _fits(b, dtype)):
         working = torch.float32  # PyTorch does not round a scalar operand to half
     inputs, shape = aligned(as_tensor(a, working), as_tensor(b, working))
+    for a, b in (inputs, inputs[::-1]) if op in ("AND", "OR") else ():
+        if (known := _truth(a)) is not None:  # TensorRT's own folding of `x & False` fails the build
+            return (b if known == (op == "AND") else a).expand(shape)
     if op in _COMPARISONS:
         return emit("ElementWise", inputs, torch.bool, shape, op=op)
     return emit("ElementWise", inputs, working, shape, op=op).to(dtype)
@@ -459,7 +462,14 @@ def select(condition: Tensor, a: Operand, b: Operand) -> Tensor:
     """As `torch.where`."""
     dtype = result_type(a, b)
     inputs, shape = aligned(condition.to(torch.bool), as_tensor(a, dtype), as_tensor(b, dtype))
+    if _truth(inputs[1]) is not None and _truth(inputs[1]) == _truth(inputs[2]):  # or the build fails
+        return inputs[1].expand(shape)
     return emit("Select", inputs, dtype, shape)
+
+
+def _truth(x: Tensor) -> bool | None:
+    """The value of a boolean constant of one element."""
+    return bool(x.constant.tensor) if x.dtype is torch.bool and x.constant is not None and x.numel == 1 else None
 
 
 def _fits(operand: Operand, dtype: torch.dtype) -> bool:
