@@ -114,6 +114,17 @@ def test_second_and_third_derivatives():
     assert_same(raised(wb.jvp(second, "input"), x, ones, v, u)[3], third, **EXACT)
 
 
+def test_a_hessian_vector_product_in_the_weights():
+    model, x = tanh_network()
+    model, x, ones = model.double(), x.double(), torch.ones(5, 1).double()
+    weights = list(model.parameters())
+    directions = [torch.randn_like(each) for each in weights]
+    slopes = torch.autograd.grad(model(x), weights, ones, create_graph=True)
+    expected = torch.autograd.grad(slopes[:-1], weights, directions[:-1], materialize_grads=True)
+    curvature = wb.jvp(wb.vjp(wb.open(model, x), weights), weights)
+    assert_same(raised(curvature, x, ones, *directions)[len(weights) :], expected, **EXACT)
+
+
 def laplacian_of(model, x):
     curvature = P.lower(wb.jvp(wb.vjp(wb.open(model, x, {"input": {0: (1, 5, 64)}})), "input"))
 
@@ -208,7 +219,7 @@ def test_derived_ops_remember_their_origin():
     model, x = tanh_network()
     conversion = wb.open(model, x)
     origins = [origin(node) for node in wb.vjp(conversion).program.ops]
-    assert {each.phase for each in origins if each.derived_from == "tanh"} == {"forward", "tangent", "backward"}
+    assert {each.phase for each in origins if each.derived_from == "tanh"} == {"forward", "backward"}
     for each in origins:
         source = origin(conversion.program.nodes[each.derived_from])
         assert (each.module, each.source) == (source.module, source.source)
@@ -295,3 +306,12 @@ def test_what_cannot_be_differentiated_is_refused():
         wb.vjp(wb.open(lambda x: x.mul_(2), torch.randn(3)))
     with pytest.raises(wb.ConversionError, match="complex"):
         wb.vjp(wb.open(lambda x: torch.fft.rfft(x).abs(), torch.randn(4)))
+
+
+@pytest.mark.parametrize("options", [{"bidirectional": True, "batch_first": True}, {"proj_size": 2, "bias": False}])
+def test_lstms_match_in_float64(options):
+    model, x = nn.LSTM(3, 4, 2, **options).double(), torch.randn(3, 2, 3).double().requires_grad_()
+    y, states = model(x)
+    cotangents = [torch.randn_like(each) for each in (y, *states)]
+    expected = torch.autograd.grad([y, *states], x, cotangents)
+    assert_same(raised(wb.vjp(wb.open(model, x)), x, *cotangents), expected, **EXACT)

@@ -9,20 +9,18 @@ from workbench import primitives as P
 from workbench.graph.program import op_name
 
 # One for each lowering rule with logic of its own, and some that go through PyTorch's decompositions.
-ENTRIES = """
-    abs acos amax atan2 cat cdist clamp constant_pad_nd cumsum diagonal div.floor_rounding fmax hypot index_add index_put
-    kthvalue linalg.vector_norm log_softmax logaddexp masked_fill masked_scatter matmul max.reduction_with_dim pow prod
-    remainder repeat roll scatter_add scatter_reduce.amax scatter_reduce.mean select_scatter sort std topk tril unfold
-    var_mean __getitem__
-""".split()
-ENTRIES += [
-    f"nn.functional.{name}"
-    for name in """
-    adaptive_avg_pool2d adaptive_max_pool2d avg_pool2d batch_norm bilinear conv2d conv_transpose2d cross_entropy elu gelu
-    group_norm hardswish interpolate.bilinear layer_norm logsigmoid max_pool2d pad.circular pad.reflect pad.replicate
-    softplus
-    """.split()
-]
+OPS = """
+abs acos amax atan2 cat cdist clamp constant_pad_nd cumsum diagonal div.floor_rounding fmax hypot index_add index_put
+kthvalue linalg.vector_norm log_softmax logaddexp masked_fill masked_scatter matmul max.reduction_with_dim pow prod
+remainder repeat roll scatter_add scatter_reduce.amax scatter_reduce.mean select_scatter sort std topk tril unfold
+var_mean __getitem__
+"""
+LAYERS = """
+adaptive_avg_pool2d adaptive_max_pool2d avg_pool2d batch_norm bilinear conv2d conv_transpose2d cross_entropy elu gelu
+group_norm hardswish interpolate.bilinear layer_norm logsigmoid max_pool2d pad.circular pad.reflect pad.replicate
+softplus
+"""
+ENTRIES = OPS.split() + [f"nn.functional.{name}" for name in LAYERS.split()]
 
 
 @pytest.mark.filterwarnings("ignore")

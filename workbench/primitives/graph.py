@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -37,6 +38,9 @@ class History:
     kind: str  # "lower", "linearize", "transpose" or "raise"
     source: Graph | Program
     steps: list[Rewrite]
+    # For a transpose: the source's values that it is linear in, and its outputs with their cotangents.
+    backwards: set[Value] = field(default_factory=set)
+    seeds: list[tuple[Value, Value]] = field(default_factory=list)
 
 
 class Shown:
@@ -46,7 +50,7 @@ class Shown:
 
     def view(self) -> Any:
         """The transform that made this, as a trace to display, step through or save."""
-        return importlib.import_module("workbench.derivatives").view(self)
+        return importlib.import_module("workbench.transform_recording").view(self)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return self.view()._repr_mimebundle_(**options) if self.history else None
@@ -67,6 +71,13 @@ class Graph(Shown):
     parameters: dict[str, torch.Tensor] = field(default_factory=dict)  # the weights, by their names in the model
     # After `linearize` or `linear_transpose`: how many of the last inputs and outputs make up its linear map.
     linear: tuple[int, int] | None = None
+
+    def model_name(self, weight: torch.Tensor) -> str | None:
+        return self._model_names.get(id(weight))
+
+    @cached_property
+    def _model_names(self) -> dict[int, str]:
+        return {id(tensor): name for name, tensor in self.parameters.items()}
 
     def to_program(self) -> Program:
         """What `wb.open` converts."""

@@ -29,12 +29,14 @@ def linearize(graph: Graph, wrt: Wrt = None) -> Graph:
     ops = needed(graph.ops, graph.outputs)
     wanted = _wanted(ops, results)
     for op in ops:
-        with rewriter.step(op):
+        with rewriter.step(op, "Its tangent is zero or is not needed, so it is only copied."):
             rewriter.copy(op)
             given = [tangents.get(each) for each in op.inputs]
             if any(each is not None for each in given) and wanted.intersection(op.outputs) and not _is_flat(op):
-                found = zip(op.outputs, _through(rewriter, op, given), strict=True)
-                tangents |= {value: tangent for value, tangent in found if not isinstance(tangent, Zero)}
+                for value, tangent in zip(op.outputs, _through(rewriter, op, given), strict=True):
+                    if not isinstance(tangent, Zero):
+                        rewriter.rename(tangent, f"d_{value.name}")
+                        tangents[value] = tangent
     outputs = rewriter.copied(graph.outputs) + [tangents.get(each, Zero.like(each)) for each in results]
     return rewriter.finish("linearize", f"jvp_{graph.name}", outputs, (len(chosen), len(results)))
 
@@ -64,7 +66,7 @@ def _through(rewriter: Rewriter, op: Op, given: Sequence[Value | None]) -> list[
     general = (
         rules.linear if op.primitive in rules.LINEAR else rules.bilinear if op.primitive in rules.BILINEAR else None
     )
-    rule = general or rules.RULES.get(_key(op))
+    rule: Any = general or rules.RULES.get(_key(op))
     if custom := op.origin.gradient:
         advice = "Say it with ordinary ops and detach, as `x + (x.round() - x).detach()` does for a rounding."
         raise _refusal(op, f"autograd would not follow it, since it is {custom}", advice)

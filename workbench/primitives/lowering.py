@@ -42,6 +42,14 @@ def lower(source: Any, concrete: bool = False) -> Graph:
     return _Lowering(program, at, converters).run()
 
 
+def _parameters(program: Program) -> dict[str, torch.Tensor]:
+    """The weights by their names in the model, with the tied and unused ones that the graph leaves out."""
+    known = dict(getattr(program, "parameters", {}))
+    if isinstance(program.eager, torch.nn.Module):
+        known = {name: each.detach() for name, each in program.eager.named_parameters(remove_duplicate=False)}
+    return known | {origin(program.nodes[name]).op: weight for name, weight in program.weights.items()}
+
+
 class _Lowering:
     def __init__(self, program: Program, at: Mapping[str, int] | None, converters: Registry) -> None:
         self.program, self.at, self.converters = program, at, converters
@@ -68,9 +76,7 @@ class _Lowering:
                 )
                 steps.append(self.step)
         outputs = [results[each.name] if isinstance(each, fx.Node) else each for each in program.outputs]
-        named = {origin(program.nodes[name]).op: weight for name, weight in program.weights.items()}
-        if isinstance(program.eager, torch.nn.Module):  # which also knows tied and unused weights
-            named |= {name: each.detach() for name, each in program.eager.named_parameters(remove_duplicate=False)}
+        named = _parameters(program)
         ops, history = needed(builder.ops, results.values()), History("lower", program, steps)
         return Graph(
             program.name, inputs, builder.weights, ops, outputs, signature, program.examples, results, history, named

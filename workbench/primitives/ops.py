@@ -280,9 +280,9 @@ def set_value(x: Value, value: Operand, axes: Ints, starts: Bounds, ends: Bounds
 def _index(primitive: str, x: Value, index: Value, axis: int) -> Value:
     whole = is_tensor(index) and index.dtype in (torch.int32, torch.int64)
     require(whole, primitive, "index", "be an int32 or int64 tensor", index)
-    if type(index) is torch.Tensor and index.numel() and isinstance(size := x.shape[axis], int):
-        inside = torch.compiler.is_compiling() or 0 <= index.min() <= index.max() < size
-        require(inside, primitive, "index", f"hold numbers from 0 to {size - 1}", index)
+    given: Any = index
+    if type(given) is torch.Tensor and isinstance(size := x.shape[axis], int) and not torch.compiler.is_compiling():
+        require(((given >= 0) & (given < size)).all(), primitive, "index", f"hold numbers from 0 to {size - 1}", index)
     if index.ndim == 1:
         index = reshape(index, shape_with([1] * x.ndim, axis, index.shape[0]))
     pairs = zip(shape_with(index.shape, axis), shape_with(x.shape, axis), strict=False)

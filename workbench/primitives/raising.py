@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -29,6 +29,7 @@ _SIZE_FUNCTIONS = {"//": operator.floordiv, "%": operator.mod, "min": torch.sym_
 @dataclass(eq=False, repr=False)
 class Raised(Program, Shown):
     history: History | None = None
+    parameters: dict[str, torch.Tensor] = field(default_factory=dict)  # the model's, also those that it does not read
 
     def __repr__(self) -> str:
         return f"Program({self.name}, {len(self.ops)} ATen ops)"
@@ -52,7 +53,7 @@ def raise_to_aten(graph: Graph) -> Raised:
                 if value.op in builder.ops[start:]:
                     value.name = source.name
             steps.append(Rewrite(op, rule, builder.ops[start:]))
-        builder.rule, builder.origin, builder.stem = None, None, "output"
+        builder.rule, builder.stem = None, "output"
         outputs = [Lazy(each, stored[each]).whole if isinstance(each, Value) else each for each in graph.outputs]
     ops = needed(builder.ops, outputs)
     live = set(ops)
@@ -62,17 +63,15 @@ def raise_to_aten(graph: Graph) -> Raised:
     weights = {value: tensor for value, tensor in builder.weights.items() if value in used}
 
     writer = _Writer(builder)
-    model_names = {id(tensor): name for name, tensor in graph.parameters.items()}
     for value in (*weights, *graph.inputs):
-        name = model_names.get(id(weights.get(value)), value.name)
+        name = (value in weights and graph.model_name(weights[value])) or value.name
         writer.placeholder(value, Origin(name, name.rpartition(".")[0]))
     for op in ops:
         writer.call(op)
     writer.output(outputs)
     named = {value.name: tensor for value, tensor in weights.items()}
-    return Raised(
-        graph.name, writer.graph, named, graph.signature, graph.examples, None, History("raise", graph, steps)
-    )
+    history = History("raise", graph, steps)
+    return Raised(graph.name, writer.graph, named, graph.signature, graph.examples, None, history, graph.parameters)
 
 
 class _Writer:

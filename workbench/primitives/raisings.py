@@ -114,8 +114,10 @@ def compare(y: Value, a: Lazy, b: Lazy, *, op: str) -> Value:
 @raising("select")
 def select(y: Value, condition: Lazy, a: Lazy, b: Lazy) -> Value:
     """A mask that hides nothing, or everything, costs nothing."""
-    if (known := condition.known) is not None and (known.all() or not known.any()):
-        return a.stored if known.all() else b.stored
+    if (known := condition.known) is not None:
+        distinct = known[tuple(slice(None if stride else 1) for stride in known.stride())]
+        if distinct.all() or not distinct.any():
+            return a.stored if distinct.all() else b.stored
     if b.number is not None:
         return call(aten.where.ScalarOther, condition.stored, a.stored, b.number)
     if a.number is not None:
@@ -306,8 +308,13 @@ def _sum_sources(part: Value, axis: int, table: torch.Tensor) -> Value:
 # Combining elements
 
 
+def _keeping(x: Value) -> dict[str, Any]:
+    """ATen's sums of integers would be int64."""
+    return {} if is_float(x) else {"dtype": x.dtype}
+
+
 def _summed(x: Value, axes: Ints, keepdim: bool, shape: Dims) -> Value:
-    return call(aten.sum.dim_IntList, x, list(axes), keepdim, shape=shape, **{} if is_float(x) else {"dtype": x.dtype})
+    return call(aten.sum.dim_IntList, x, list(axes), keepdim, shape=shape, **_keeping(x))
 
 
 @raising("reduce")
@@ -322,7 +329,7 @@ def reduce(y: Value, x: Lazy, *, axes: Ints, keepdim: bool, op: str) -> Value:
 
 @raising("cumsum")
 def cumsum(y: Value, x: Lazy, *, axis: int) -> Value:
-    return call(aten.cumsum.default, x.whole_along([axis]), axis, **{} if is_float(y) else {"dtype": y.dtype})
+    return call(aten.cumsum.default, x.whole_along([axis]), axis, **_keeping(y))
 
 
 @raising("matmul")

@@ -12,6 +12,7 @@ import torch
 
 from workbench.errors import InputError, UnknownName
 from workbench.graph import sizes
+from workbench.graph.program import Origin
 from workbench.graph.signature import Input, Signature
 from workbench.primitives.compound import repeat_op, zeros_like
 from workbench.primitives.graph import Graph, History, Rewrite, needed
@@ -119,6 +120,7 @@ class Rewriter:
         self.builder.reserve(each.name for each in (*source.inputs, *source.weights))
         self.builder.reserve(each.name for op in source.ops for each in op.outputs)
         self.steps: list[Rewrite] = []
+        self._start, self._named = 0, set[Value]()
         self._random = torch.Generator().manual_seed(len(inputs))
 
     def new_input(self, name: str, like: Value) -> Value:
@@ -134,15 +136,23 @@ class Rewriter:
         return value
 
     @contextlib.contextmanager
-    def step(self, op: Op) -> Iterator[None]:
-        start = len(self.builder.ops)
+    def step(self, op: Op, without_rule: str | None = None) -> Iterator[None]:
+        start = self._start = len(self.builder.ops)
         self.builder.rule = None
         with self.builder.active():
             yield
-        self.steps.append(Rewrite(op, self.builder.rule, self.builder.ops[start:]))
+        note = None if self.builder.rule else without_rule
+        self.steps.append(Rewrite(op, self.builder.rule, self.builder.ops[start:], note=note))
 
-    def copy(self, op: Op) -> None:
-        self.builder.origin, self.builder.stem = op.origin, "copy"
+    def rename(self, value: Value, name: str) -> None:
+        """If this step's rule has just made it."""
+        if value.op and value.op in self.builder.ops[self._start :] and value not in self._named:
+            value.name = self.builder.fresh(name)
+            self._named.add(value)
+
+    def copy(self, op: Op, phase: str | None = None) -> None:
+        self.builder.origin = dataclasses.replace(op.origin, phase=phase) if phase else op.origin
+        self.builder.stem = "copy"
         for old, new in zip(op.outputs, repeat_op(op, [self.values[each] for each in op.inputs]), strict=True):
             new.name, self.values[old] = old.name, new
 
@@ -154,7 +164,8 @@ class Rewriter:
 
     def finish(self, kind: str, name: str, outputs: list[Any], linear: tuple[int, int]) -> Graph:
         """Symbolic zeros among `outputs` become tensors, and dead ops go."""
-        self.builder.rule, self.builder.origin, self.builder.stem = None, None, "zero"
+        self.builder.rule, self.builder.stem = None, "zero"
+        self.builder.origin = Origin("fill_const", phase="backward" if kind == "transpose" else "tangent")
         with self.builder.active():
             outputs = [dense(each) for each in outputs]
         ops = needed(self.builder.ops, outputs)

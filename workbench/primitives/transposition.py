@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from workbench.errors import ConversionError, InputError, UnknownName, Unsupported
+from workbench.graph.program import Origin
 from workbench.primitives import cotangents as rules
 from workbench.primitives.compound import filling
-from workbench.primitives.graph import Graph, needed
+from workbench.primitives.graph import Graph, History, needed
 from workbench.primitives.rewriting import Rewriter, Zero
 from workbench.primitives.value import Op, Value, is_float
 
@@ -24,8 +25,8 @@ def linear_transpose(graph: Graph, wrt: str | list[str] | None = None, keep_outp
             linear.update(op.outputs)
             backwards.append(op)
         else:
-            with rewriter.step(op):
-                rewriter.copy(op)
+            with rewriter.step(op, "No tangent reaches it, so it runs forward, before the backward pass."):
+                rewriter.copy(op, "forward")
 
     cotangents: dict[Value, Value] = {}
 
@@ -37,16 +38,20 @@ def linear_transpose(graph: Graph, wrt: str | list[str] | None = None, keep_outp
         seed = rewriter.new_input(f"grad_{named.name}", result)
         if result not in linear and filling(result) != 0:
             raise InputError(f"Cannot transpose {graph.name}: its output {result.name} is not linear in its inputs.")
-        rewriter.builder.origin, rewriter.builder.stem = None, "grad"
+        rewriter.builder.origin, rewriter.builder.stem = Origin("add", phase="backward"), "grad"
         with rewriter.builder.active():
             accumulate(result, seed)
     for op in reversed(backwards):
         with rewriter.step(op):
             for value, cotangent in _through(rewriter, op, linear, cotangents):
                 accumulate(value, cotangent)
+                rewriter.rename(cotangents[value], f"grad_{value.name.removeprefix('d_')}")
     outputs = rewriter.copied(plain * keep_outputs) + [cotangents.get(each, Zero.like(each)) for each in variables]
     name = f"vjp_{graph.name.removeprefix('jvp_')}"
-    return rewriter.finish("transpose", name, outputs, (len(results), len(variables)))
+    transposed = rewriter.finish("transpose", name, outputs, (len(results), len(variables)))
+    seeds = list(zip(results, transposed.inputs[len(transposed.inputs) - len(results) :], strict=True))
+    transposed.history = History("transpose", graph, rewriter.steps, linear, seeds)
+    return transposed
 
 
 def _linear_map(graph: Graph, wrt: str | list[str] | None) -> tuple[list[Value], list[Value], list[Value]]:

@@ -1,6 +1,16 @@
 """ATen ops in primitives. A rule takes the op's own arguments, and its result is cast to the op's dtype."""
 
-from workbench.primitives.lowerings import arithmetic, creation, indexing, layers, reduction, shape, size, windows
+from workbench.primitives.lowerings import (
+    arithmetic,
+    creation,
+    indexing,
+    layers,
+    recurrent,
+    reduction,
+    shape,
+    size,
+    windows,
+)
 from workbench.primitives.lowerings.table import RULES, lowers
 
 __all__ = [
@@ -10,6 +20,7 @@ __all__ = [
     "indexing",
     "layers",
     "lowers",
+    "recurrent",
     "reduction",
     "shape",
     "size",

@@ -47,7 +47,7 @@ def in_floats(function: Callable[..., Any], *operands: Any) -> Value:
     """Its formula is remembered, in case it is rounded to a size again."""
     builder = current_builder()
     value: Value = function(*(as_value(each, builder.float_dtype) for each in operands))
-    reals = [builder.memo.get((Real, each)) if isinstance(each, Value) else each for each in operands]
+    reals: list[Any] = [builder.memo.get((Real, each)) if isinstance(each, Value) else each for each in operands]
     if is_float(value) and all(each is not None for each in reals):
         builder.memo[Real, value] = Real.apply(_ON_REALS.get(function, function), *reals)
     return value
@@ -83,7 +83,7 @@ lowers(torch.sym_int)(functools.partial(rounded, rounding=math.trunc))
 for _name in ("add", "sub", "mul", "floordiv", "mod", "neg", "abs", "pow", "lt", "le", "gt", "ge"):
     _on_sizes(getattr(operator, _name), getattr(operator, _name))
 _on_sizes(operator.truediv, None)
-_on_sizes(torch._sym_sqrt, None, lambda a: a**0.5)
+_on_sizes(torch._sym_sqrt, None, lambda a: a**0.5)  # type: ignore[attr-defined]
 _on_sizes(operator.eq, sizes.equal, lambda a, b: compare(a, b, "eq"))
 _on_sizes(operator.ne, lambda a, b: 1 - sizes.equal(a, b), lambda a, b: compare(a, b, "ne"))
 _on_sizes(operator.and_, sizes.minimum, ops.minimum)

@@ -1,0 +1,150 @@
+"""Turns a transform of primitives into trace data: each rewritten op, with its rule and the ops that it emitted."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from workbench import recording
+from workbench.errors import InputError
+from workbench.graph.program import Program, op_name
+from workbench.primitives.graph import Graph, History, Rewrite, Shown
+from workbench.primitives.meanings import filled
+from workbench.primitives.value import Op, Value
+from workbench.steps.arguments import named
+from workbench.trace import schema
+from workbench.views.saved import SavedTrace
+
+
+def view(result: Shown) -> SavedTrace:
+    if (history := result.history) is None:
+        raise InputError("No transform made this graph. Print it, or view linearize(graph) or raise_to_aten(graph).")
+    code: dict[str, schema.Code] = {}
+    steps = [_step(step, history.kind, code) for step in history.steps]
+    if isinstance(history.source, Program):
+        nodes = recording.nodes(history.source)
+    else:
+        nodes = _nodes(history, history.source, result if isinstance(result, Graph) else history.source)
+    return SavedTrace(
+        {
+            "format": schema.FORMAT,
+            "version": schema.VERSION,
+            "name": history.source.name,
+            "kind": history.kind,
+            "precision": None,
+            "versions": recording.versions(),
+            "nodes": nodes,
+            "steps": steps,
+            "code": code,
+            "failure": None,
+            "report": None,
+            "compared_with": None,
+            "diagnosis": None,
+        }
+    )
+
+
+def _step(step: Rewrite, kind: str, code: dict[str, schema.Code]) -> schema.Step:
+    data: schema.Step = {
+        "name": step.source.name,
+        "state": "converted" if step.emitted else "folded",
+        "code": recording.add_code(step.rule, code),
+        "layers": [_layer(op, is_aten=kind == "raise") for op in step.emitted],
+        "substeps": [{"op": op, "code": recording.add_code(rule, code)} for op, rule in step.substeps],
+    }
+    if step.note:
+        data["note"] = recording._without_folders(step.note)
+    return data
+
+
+def _layer(op: Op, is_aten: bool) -> schema.Layer:
+    return {
+        "name": op.name,
+        "type": op_name(op.params["target"]) if is_aten else op.primitive,
+        "attributes": _call_arguments(op) if is_aten else _attributes(op),
+        "inputs": [each.name for each in op.inputs],
+        "outputs": [_tensor(each) for each in op.outputs],
+        "line": op.line,
+        "substep": op.substep,
+        "is_shape": False,
+    }
+
+
+def _tensor(value: Value) -> schema.LayerTensor:
+    described = recording.tensor_type(value.spec)
+    return {"name": value.name, "dtype": described["dtype"], "shape": described["shape"]}
+
+
+def _attributes(op: Op) -> dict[str, str]:
+    return {name: recording._without_folders(text) for name, text in op.attributes.items()}
+
+
+def _call_arguments(op: Op) -> dict[str, str]:
+    """Those that are no tensors."""
+    given = named(op.params["target"], *filled((op.params["args"], op.params["kwargs"]), op.inputs))
+    plain = {name: each for name, each in given.items() if each is not None and not _holds_values(each)}
+    return {name: recording._text(each) for name, each in plain.items() if name != "device"}
+
+
+def _holds_values(argument: Any) -> bool:
+    return isinstance(argument, Value) or (isinstance(argument, list | tuple) and any(map(_holds_values, argument)))
+
+
+def _nodes(history: History, source: Graph, result: Graph) -> list[schema.Node]:
+    """A transposed op takes its cotangent from the ops that read it, so the edges of those ops are turned round."""
+    ops: list[Op] = [step.source for step in history.steps]
+    inputs, outputs = source.inputs, [each for each in source.outputs if isinstance(each, Value)]
+    readers: dict[Value, list[str]] = defaultdict(list)
+    if history.backwards:
+        inputs, outputs = result.inputs, [each for each in source.inputs if each not in result.inputs]
+        for value, seed in history.seeds:
+            readers[value].append(seed.name)
+
+    def maker(value: Value) -> str:
+        return value.op.name if value.op else value.name
+
+    nodes = [_node("input", each.name, each.name, [], [each]) for each in inputs]
+    used = {each for op in ops for each in op.inputs}.union(outputs)
+    for value, tensor in source.weights.items():
+        nodes += [_node("weight", value.name, source.model_name(tensor) or value.name, [], [value])] * (value in used)
+    for op in ops:
+        earlier = [maker(each) for each in op.inputs if each not in history.backwards]
+        if op.output in history.backwards:
+            earlier += [name for each in op.outputs for name in readers[each]]
+            for each in op.inputs:
+                readers[each].append(op.name)
+        nodes.append(_op_node(op, earlier, "backward" if op.output in history.backwards else None, history.kind))
+    last = [name for each in outputs for name in (readers[each] if history.backwards else [maker(each)])]
+    taken = {node["name"] for node in nodes}
+    return [*nodes, _node("output", "output_" if "output" in taken else "output", "output", last, outputs)]
+
+
+def _node(
+    kind: Literal["input", "weight", "op", "output"], name: str, op: str, inputs: list[str], values: Sequence[Value]
+) -> schema.Node:
+    return {
+        "name": name,
+        "kind": kind,
+        "op": op,
+        "module": op.rpartition(".")[0] if kind == "weight" else "",
+        "module_type": "",
+        "source": None,
+        "inputs": list(dict.fromkeys(inputs)),
+        "arguments": {},
+        "outputs": [recording.tensor_type(each.spec) for each in values],
+    }
+
+
+def _op_node(op: Op, inputs: list[str], phase: str | None, kind: str) -> schema.Node:
+    where, line = op.origin, op.origin.source
+    node = _node("op", op.name, op.primitive, inputs, op.outputs)
+    node["module"], node["module_type"] = where.module, where.module_type
+    if line is not None:
+        node["source"] = {"file": recording._file_name(line.file), "line": line.line, "text": line.text}
+    node["arguments"] = {str(i): each.name for i, each in enumerate(op.inputs)} | _attributes(op)
+    if where.derived_from:
+        node["derived_from"] = where.derived_from
+    if kind != "linearize" and (phase := phase or ("forward" if kind == "transpose" else where.phase)):
+        node["phase"] = phase
+    return node
