@@ -36,7 +36,9 @@ class Call:
             name: pytree.tree_map_only(_is_foreign, lambda array: as_tensor("", array), value)
             for name, value in arguments.items()
         }
-        return cls(function, tensors, len(args))
+        call = cls(function, tensors, len(args))
+        refuse_opaque({f"The input {name!r}": leaf for name, leaf in call.leaves().items()})
+        return call
 
     @property
     def nestings(self) -> dict[str, pytree.TreeSpec]:
@@ -69,12 +71,24 @@ class Call:
                 raise InputError(f"The model updates {name!r}, so it must return that cache, and no other of its type.")
         return returned
 
+    def _spanning(self, others: Sequence[Call]) -> dict[str, Any]:
+        """`dynamic` for the ranges from the smallest size to the largest in these calls."""
+        found: dict[str, Any] = {}
+        for name, leaf in self.leaves().items():
+            shapes: list[Any] = [getattr(call.leaves().get(name), "shape", None) for call in (self, *others)]
+            if isinstance(leaf, torch.Tensor):
+                if any(shape is None or len(shape) != leaf.ndim for shape in shapes):
+                    raise InputError(f"The additional inputs must all have {name!r}, with {leaf.ndim} axes.")
+                found[name] = [(min(seen), max(seen)) for seen in zip(*shapes, strict=True)]
+        return found
+
     def dynamic_axes(self, dynamic: Any) -> dict[str, dict[int, Any]]:
         """The entries of `dynamic` by leaf name and axis."""
-        if hasattr(dynamic, "dynamic_shapes") and isinstance(self.function, torch.nn.Module):  # ShapesCollection
-            values = list(self.arguments.values())
-            keywords = dict(list(self.arguments.items())[self.positional :])
-            dynamic = dynamic.dynamic_shapes(self.function, tuple(values[: self.positional]), keywords)
+        if isinstance(dynamic, torch.export.ShapesCollection):
+            dynamic = {name: dynamic[leaf] for name, leaf in self.leaves().items() if isinstance(leaf, torch.Tensor)}
+        elif isinstance(dynamic, torch.export.AdditionalInputs):
+            named = [_name(self.function, args, kwargs or {}) for args, kwargs in dynamic._examples]
+            dynamic = self._spanning([Call(self.function, arguments, 0) for arguments in named])
         if isinstance(dynamic, tuple | list) and len(dynamic) == len(self.arguments):
             dynamic = dict(zip(self.arguments, dynamic, strict=True))
         if not isinstance(dynamic, Mapping):
@@ -89,6 +103,18 @@ class Call:
             for (name, leaf), entry in zip(leaves.items(), spread, strict=True)
             if isinstance(leaf, torch.Tensor)
         }
+
+
+def refuse_opaque(leaves: Mapping[str, Any]) -> None:
+    """Tensors inside an object that PyTorch cannot open would become constants."""
+    for label, leaf in leaves.items():
+        inside = pytree.tree_leaves(getattr(leaf, "__dict__", None))
+        if not isinstance(leaf, torch.Tensor | torch.nn.Module) and any(isinstance(x, torch.Tensor) for x in inside):
+            kind = type(leaf).__name__
+            raise InputError(
+                f"{label} is a {kind} that holds tensors. Use a tuple or dict, or register the class: "
+                f"torch.export.register_dataclass({kind}) for a dataclass."
+            )
 
 
 def _is_foreign(value: Any) -> bool:

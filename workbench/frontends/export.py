@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import logging
+import re
+import sys
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -16,8 +20,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError
-from workbench.frontends import caches, ranges, source_lines
-from workbench.frontends.call import Call
+from workbench.frontends import caches, gradients, ranges, source_lines, watch
+from workbench.frontends.call import Call, refuse_opaque
 from workbench.frontends.exported import Boundary, to_program
 from workbench.graph.program import Program
 
@@ -25,27 +29,44 @@ from workbench.graph.program import Program
 class _Flat(nn.Module):
     """The model with a flat boundary, so that its own nesting and names need no support from export."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, seen: watch.Watch) -> None:
         super().__init__()
         self.model = call.function
         leaves = list(call.leaves().values())
         results: list[pytree.TreeSpec] = []
 
         def run(tensors: Iterator[torch.Tensor]) -> list[Any]:
-            returned = call.with_leaves([next(tensors) if isinstance(x, torch.Tensor) else x for x in leaves])
+            before = watch.attributes(self.model)
+            with seen.sizes():
+                returned = call.with_leaves([next(tensors) if isinstance(x, torch.Tensor) else x for x in leaves])
             flat, nesting = pytree.tree_flatten(returned)
+            refuse_opaque({f"The model's result {i}": x for i, x in enumerate(flat)})
             results.append(nesting)
-            return flat
+            return seen.keep_state(before, flat)
 
         # Closures, since export puts a module's attributes back as they were.
         self.run, self.result_nesting = run, lambda: results[-1]
 
     def forward(self, tensors: list[torch.Tensor]) -> list[Any]:
-        with fx_traceback.preserve_node_meta(), source_lines.RecordLines():
+        with fx_traceback.preserve_node_meta(), gradients.RecordGradients(), source_lines.RecordLines():
             return self.run(iter(tensors))
 
 
 def load(model: Callable[..., Any], inputs: Any, dynamic: Any) -> Program:
+    try:
+        return _load(model, inputs, dynamic, follow=False)
+    except _SmallExample as first:
+        try:
+            return _load(model, inputs, dynamic, follow=True)
+        except _SmallExample:
+            raise InputError(f"{first}\nAn example whose dynamic sizes are all 2 or more may help.") from first
+
+
+class _SmallExample(InputError):
+    """Tracing failed, and it had to enlarge the example first."""
+
+
+def _load(model: Callable[..., Any], inputs: Any, dynamic: Any, follow: bool) -> Program:
     owner = getattr(model, "__self__", model)
     if isinstance(owner, nn.Module):
         _refuse_training(owner)
@@ -63,28 +84,45 @@ def load(model: Callable[..., Any], inputs: Any, dynamic: Any) -> Program:
     shapes = [
         {axis: _export_dim(asked.get((name, axis)), given) for axis, given in axes[name].items()} for name in examples
     ]
-    traced = [_for_tracing(example, varying) for example, varying in zip(examples.values(), shapes, strict=True)]
-    flat = _Flat(call)
+    traced = _for_tracing(list(examples.values()), shapes, follow)
+    flat = _Flat(call, seen := watch.Watch())
     if owner is not model and isinstance(owner, nn.Module):
         flat.model = owner
+    names = {(name, axis): getattr(dim, "root", dim).__name__ for name, dims in zip(examples, shapes, strict=True)
+             for axis, dim in dims.items() if isinstance(dim, Dim)}  # fmt: skip
+
+    def eager(leaves: list[Any]) -> Any:
+        with watch.unchanged(owner):
+            return replace(call).with_leaves(leaves)
+
+    try:
+        exported = _export(flat, traced, shapes, list(examples), seen)
+        boundary = Boundary(
+            call.nestings, leaves, flat.result_nesting(), asked, names, call.updated, eager, seen.branches
+        )
+        program = to_program(exported, getattr(model, "__name__", type(model).__name__).strip("<>"), boundary, "model")
+    except InputError as error:
+        if any(x.shape != example.shape for x, example in zip(traced, examples.values(), strict=True)):
+            raise _SmallExample(str(error)) from error.__cause__
+        raise
+    seen.refuse_lost_state(program)
+    return replace(program, eager=model)
+
+
+def _export(
+    flat: _Flat, traced: list[torch.Tensor], shapes: list[dict[int, Any]], names: list[str], seen: watch.Watch
+) -> torch.export.ExportedProgram:
     # On a GPU, choosing an attention kernel would tie the graph to the example's sizes.
     attention = (
         sdpa_kernel(SDPBackend.MATH) if any(shapes) and any(x.is_cuda for x in traced) else contextlib.nullcontext()
     )
     try:
-        with torch.no_grad(), attention, _quiet():
-            exported = torch.export.export(
-                flat, (traced,), dynamic_shapes=(shapes,) if any(shapes) else None, strict=False
-            )
+        with torch.no_grad(), attention, _quiet(), watch.unchanged(flat.model):
+            return torch.export.export(flat, (traced,), dynamic_shapes=(shapes,) if any(shapes) else None, strict=False)
     except InputError:
         raise
     except Exception as error:
-        raise InputError(_explain(error, list(examples))) from error
-    names = {(name, axis): getattr(dim, "root", dim).__name__ for name, dims in zip(examples, shapes, strict=True)
-             for axis, dim in dims.items() if isinstance(dim, Dim)}  # fmt: skip
-    boundary = Boundary(call.nestings, leaves, flat.result_nesting(), asked, names, call.updated)
-    program = to_program(exported, getattr(model, "__name__", type(model).__name__).strip("<>"), boundary, "model")
-    return replace(program, eager=model)
+        raise InputError(_explain(error, names, seen)) from error
 
 
 def _export_dim(asked: ranges.Range | None, given: Any) -> Any:
@@ -93,13 +131,21 @@ def _export_dim(asked: ranges.Range | None, given: Any) -> Any:
     return Dim.STATIC if asked.low == asked.high else Dim.DYNAMIC(min=asked.low, max=max(asked.high, 3))
 
 
-def _for_tracing(example: torch.Tensor, varying: dict[int, Any]) -> torch.Tensor:
-    """A tensor of its own, or export would merge two inputs. It would also take a size of 0 or 1 for a constant."""
-    fixed = [
-        axis not in varying or varying[axis] is Dim.STATIC or isinstance(varying[axis], int)
-        for axis in range(example.ndim)
+def _for_tracing(examples: list[torch.Tensor], shapes: list[dict[int, Any]], follow: bool) -> list[torch.Tensor]:
+    """Tensors of their own, or export would merge two inputs. It would also take a size of 0 or 1 for a constant.
+
+    With `follow`, a size that is one more than another grows too, as a mask's does with one new token after a cache.
+    """
+    varying = {
+        (i, axis): examples[i].shape[axis]
+        for i, dims in enumerate(shapes)
+        for axis, dim in dims.items()
+        if dim is not Dim.STATIC and not isinstance(dim, int)
+    }
+    grown = {at: max(size + (follow and size - 1 in varying.values()), 2) for at, size in varying.items()}
+    return [
+        x.new_empty([grown.get((i, axis), size) for axis, size in enumerate(x.shape)]) for i, x in enumerate(examples)
     ]
-    return example.new_empty([size if same else max(size, 2) for size, same in zip(example.shape, fixed, strict=True)])
 
 
 def _refuse_training(model: nn.Module) -> None:
@@ -115,20 +161,33 @@ def _refuse_training(model: nn.Module) -> None:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """Export logs pages about a failure that it also raises."""
+    """Export logs and prints pages about a failure that it also raises, and warns of what `watch` handles."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        yield
+        with contextlib.redirect_stderr(io.StringIO()) as printed, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
+            yield
+        sys.stderr.write(printed.getvalue())
     finally:
         logging.disable(before)
 
 
-def _explain(error: Exception, names: list[str]) -> str:
-    reason = str(error).strip().split("\n\n")[0]
+def _explain(error: Exception, names: list[str], seen: watch.Watch) -> str:
+    reason, line = str(error).strip().split("\n\n")[0], source_lines.from_error(error)
     for position, name in enumerate(names):
         reason = reason.replace(f"L['tensors'][{position}]", name).replace(f"inputs['tensors'][{position}]", name)
-    if "data-dependent" in reason.lower():
-        reason = "The model branches on a tensor's values, which a graph cannot do. Use torch.where or torch.cond."
-    line = source_lines.from_error(error)
-    return f"torch.export could not trace the model{f' at {line}' if line else ''}\n{type(error).__name__}: {reason}"
+    if fixed := re.search(r"marked (\S+) as dynamic but your code specialized it to be a constant \((\d+)", reason):
+        line = seen.fixed_at
+        reason = (
+            f"It holds only where {fixed[1]} is {fixed[2]}, so that size cannot be dynamic. Look for len(x), "
+            "int(size), a Python loop over the axis, or another input whose matching axis is not in `dynamic`."
+        )
+    elif "data-dependent" in reason.lower():
+        reason = (
+            "Python needs a tensor's value here, which is known only at run time. "
+            "For a branch use torch.where or torch.cond, and for a number x.item() in place of int(x) or float(x)."
+        )
+    else:
+        reason = f"{type(error).__name__}: {reason}"
+    return f"torch.export could not trace the model{f' at {line}' if line else ''}\n{reason}"

@@ -6,25 +6,26 @@ import os
 import re
 import warnings
 import zipfile
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy
 import torch
 from torch import fx
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError
-from workbench.frontends import functional, layouts, items, recurrent, source_lines
+from workbench.frontends import functional, gradients, guards, items, layouts, recurrent, source_lines
 from workbench.frontends.call import Call
 from workbench.frontends.ranges import MAX_SIZE, OPEN_RANGE_GROWTH, Range
 from workbench.graph import sizes
-from workbench.graph.program import Origin, Program, Spec, op_name
-from workbench.graph.signature import Fixed, Guard, Input, Signature
+from workbench.graph.program import Origin, Program, SourceLine, Spec, op_name
+from workbench.graph.signature import Fixed, Input, Signature
 from workbench.graph.sizes import Symbol
-from workbench.graph.symbolic import Sizes, is_about_size_one
+from workbench.graph.symbolic import Sizes
 
 
 @dataclass
@@ -37,6 +38,10 @@ class Boundary:
     asked: dict[tuple[str, int], Range] = field(default_factory=dict)  # by input and axis
     symbol_names: dict[tuple[str, int], str] = field(default_factory=dict)
     updated: tuple[str, ...] = ()
+    # Where we have the model itself: a call of it on a list of leaves, and the conditions that its code decided by.
+    model: Callable[[list[Any]], Any] | None = None
+    branches: dict[sympy.Basic, SourceLine] = field(default_factory=dict)
+    saved_guards: list[sympy.Basic] = field(default_factory=list)
 
 
 def read(path: str | os.PathLike[str]) -> ExportedProgram:
@@ -67,7 +72,36 @@ def load(exported: ExportedProgram, name: str, inputs: Any) -> Program:
     if given.keys() != set(names) or len(args) > len(names):
         raise InputError(f"The exported program takes ({', '.join(names)}).")
     call = Call(lambda: None, {name: given[name] for name in names}, positional)
-    return to_program(exported, name, Boundary(call.nestings, call.leaves(), exported.call_spec.out_spec))
+    _refuse_other_arguments(exported, call)
+    boundary = Boundary(call.nestings, call.leaves(), exported.call_spec.out_spec, saved_guards=_saved(exported, names))
+    return to_program(exported, name, boundary)
+
+
+def _traced_leaves(exported: ExportedProgram) -> list[Any]:
+    """The fake tensors and fixed values that it was traced with."""
+    placeholders = zip(exported.graph.find_nodes(op="placeholder"), exported.graph_signature.input_specs, strict=True)
+    given = [(node, spec.arg) for node, spec in placeholders if spec.kind is InputKind.USER_INPUT]
+    return [arg.value if isinstance(arg, ConstantArgument) else node.meta["val"] for node, arg in given]
+
+
+def _refuse_other_arguments(exported: ExportedProgram, call: Call) -> None:
+    args, kwargs = exported.call_spec.in_spec.children()
+    for (name, ours), theirs in zip(call.nestings.items(), [*args.children(), *kwargs.children()], strict=True):
+        if ours != theirs:
+            raise InputError(f"{name!r} is not nested as it was when the program was exported.")
+    for (name, leaf), traced in zip(call.leaves().items(), _traced_leaves(exported), strict=True):
+        if isinstance(traced, bool | int | float | str | None) and (type(leaf), leaf) != (type(traced), traced):
+            raise InputError(f"{name!r} was fixed at {traced!r} when the program was exported.")
+
+
+def _saved(exported: ExportedProgram, names: list[str]) -> list[sympy.Basic]:
+    """A program that was read from a file has its guards only as text."""
+    args, kwargs = exported.call_spec.in_spec.unflatten(_traced_leaves(exported))
+    arguments: dict[str, Any] = dict(zip(names, args, strict=False)) | kwargs
+    for name in names:  # *rest goes by rest_0 and so on in the program, and by rest[0] in its guards
+        if (starred := re.fullmatch(r"(.+)_\d+", name)) and starred[1] not in names:
+            arguments.setdefault(starred[1], []).append(arguments[name])
+    return [guards.parse(code, {"args": args, "kwargs": kwargs} | arguments) for code in exported._guards_code]
 
 
 def to_program(exported: ExportedProgram, name: str, boundary: Boundary, root: str = "") -> Program:
@@ -84,8 +118,9 @@ def to_program(exported: ExportedProgram, name: str, boundary: Boundary, root: s
     if len(tensors) != len(examples) or any(node.users for node in set(given) - set(tensors)):
         raise InputError("Only tensors can vary between calls. Pass a number that varies as a tensor, or as its size.")
     inputs = dict(zip(examples, tensors, strict=True))
-    translate = Sizes(_symbols(exported, inputs, boundary))
-    guards = _guards(graph, inputs, translate)
+    known = _symbols(exported, inputs, boundary)
+    translate, assumed = Sizes(known), guards.from_export(graph, boundary.saved_guards, known)
+    env = next((node.meta["val"].fake_mode.shape_env for node in tensors), None)
     mutated = _order_outputs(graph, exported, placeholders)
     layouts.settle(graph, examples.values())
     functional.prune(graph)
@@ -120,9 +155,15 @@ def to_program(exported: ExportedProgram, name: str, boundary: Boundary, root: s
     )
     state = {node.name: weights.pop(node.name).clone() for node in mutated if node.name in weights}
     changed = tuple(node.name for node in mutated)
-    signature = Signature(boundary.parameters, leaves, results, guards, changed, state, boundary.updated)
+    signature = Signature(boundary.parameters, leaves, results, (), changed, state, boundary.updated)
     signature.check(examples | state)
-    return Program(name, graph, weights, signature, {name: each.clone() for name, each in examples.items()} | state)
+    program = Program(name, graph, weights, signature, {name: each.clone() for name, each in examples.items()} | state)
+    if boundary.model and known and env:
+        branches = {env.replace(formula): line for formula, line in boundary.branches.items()}
+        assumed = [*guards.from_branches(program, boundary.model, branches, known), *assumed]
+    program.signature = replace(signature, guards=tuple(assumed))
+    program.signature.check(program.examples)
+    return program
 
 
 def _input(name: str, spec: Spec) -> Input:
@@ -174,24 +215,6 @@ def _symbols(exported: ExportedProgram, inputs: dict[str, fx.Node], boundary: Bo
     return found
 
 
-def _guards(graph: fx.Graph, inputs: dict[str, fx.Node], translate: Sizes) -> tuple[Guard, ...]:
-    """What tracing assumed beyond the ranges, such as that a size is even."""
-    asserted = graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default)
-    conditions = [node.args[0].meta.get("val") for node in asserted if isinstance(node.args[0], fx.Node)]
-    formulas = [each.node.expr for each in conditions if isinstance(each, torch.SymBool)]
-    for node in list(inputs.values())[:1]:
-        if env := node.meta["val"].fake_mode.shape_env:
-            formulas += [env.replace(guard.expr) for guard in env.guards]
-    guards = {}
-    for formula in formulas:
-        holds = None if is_about_size_one(formula) else translate.dim(formula)
-        if isinstance(holds, sizes.Size):
-            named = {symbol: sympy.Symbol(str(translate.dim(symbol))) for symbol in formula.free_symbols}
-            with sympy.evaluate(False):
-                guards[holds] = Guard(holds, str(formula.xreplace(named)))
-    return tuple(guards.values())
-
-
 def _order_outputs(
     graph: fx.Graph, exported: ExportedProgram, placeholders: list[tuple[fx.Node, Any]]
 ) -> list[fx.Node]:
@@ -225,9 +248,8 @@ def _origin(node: fx.Node, root: str) -> Origin:
     path, kind = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", ""))
     path = re.sub(r"@\d+$", "", _inside(path, root))
     source = source_lines.from_stack_trace(node.meta.get("stack_trace"))
-    return Origin(
-        node.meta.get("written_op") or op_name(node.target), path, str(kind).rpartition(".")[2] if path else "", source
-    )
+    op = node.meta.get("written_op") or op_name(node.target)
+    return Origin(op, path, str(kind).rpartition(".")[2] if path else "", source, gradient=gradients.recorded(node))
 
 
 def _inside(path: str, root: str) -> str:

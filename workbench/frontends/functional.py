@@ -12,7 +12,7 @@ from torch import fx
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 
-from workbench.frontends import branches
+from workbench.frontends import branches, gradients
 
 aten = torch.ops.aten
 CHECKS = {
@@ -45,7 +45,10 @@ def _copy(module: fx.GraphModule, graph: fx.Graph, values: dict[fx.Node, Any]) -
         if node.op == "get_attr":
             values[node] = operator.attrgetter(node.target)(module)
         elif (start := _region_start(node)) is not None:
+            before = len(graph.nodes)
             values[node] = write_out(args[start], args[start + 1 :])
+            if node.target is torch.ops.higher_order.wrap_with_set_grad_enabled and not args[0]:
+                gradients.stop(list(graph.nodes)[before:])
         elif node.target is torch.ops.higher_order.cond:
             values[node] = branches.inline(graph, node, args, write_out)
         elif node.target is operator.getitem and isinstance(args[0], list | tuple):

@@ -56,8 +56,27 @@ def from_stack_trace(text: str | None) -> SourceLine | None:
 
 
 def from_error(error: BaseException) -> SourceLine | None:
-    frames = traceback.extract_tb(error.__traceback__)
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.line and "contextlib" not in f.filename]
     return _choose(SourceLine(f.filename, f.lineno or 0, f.line or "") for f in frames if _is_users(f.filename))
+
+
+def caller() -> SourceLine | None:
+    """The line that called the function that calls this, if it is the user's."""
+    frame = sys._getframe(2)
+    if frame.f_code is torch.SymInt.__bool__.__code__:
+        frame = sys._getframe(3)
+    return _line(frame) if _is_users(frame.f_code.co_filename) else None
+
+
+def innermost() -> SourceLine | None:
+    """The user's line that is running."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return next((_line(frame) for frame in frames if _is_users(frame.f_code.co_filename)), None)
+
+
+def _line(frame: FrameType) -> SourceLine:
+    file = frame.f_code.co_filename
+    return SourceLine(file, frame.f_lineno, linecache.getline(file, frame.f_lineno).strip())
 
 
 def _choose(lines: Iterable[SourceLine]) -> SourceLine | None:

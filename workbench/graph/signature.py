@@ -128,11 +128,10 @@ class Signature:
                     tie = f"The model ties it to {read_from.get(dim, dim)}."
                     why = "Pass `dynamic` to let it vary." if isinstance(dim, int) else tie
                     raise InputError(f"Axis {axis} of {each.name!r} has size {size}, and must be {wanted}. {why}")
-        # Export treats sizes 0 and 1 as the general case, so its guards speak of sizes from 2 up.
-        general = {name: max(size, 2) for name, size in sizes.items()}
         for guard in self.guards:
-            if not evaluate(guard.holds, general):
-                raise InputError(f"The graph holds only where {guard.text}, and the sizes are {sizes}.")
+            if not evaluate(guard.holds, sizes):
+                found = ", ".join(f"{dim} ({place}) is {evaluate(dim, sizes)}" for dim, place in read_from.items())
+                raise InputError(f"The graph holds only where {guard.text}, and {found}.")
         return sizes
 
     def finish(self, outputs: Sequence[Any], tensors: Mapping[str, torch.Tensor]) -> Any:
@@ -179,15 +178,9 @@ def is_paddle_tensor(value: Any) -> bool:
     return type(value).__module__.partition(".")[0] == "paddle" and hasattr(value, "__dlpack__")
 
 
-def is_paddle_tensor(value: Any) -> bool:
-    return type(value).__module__.partition(".")[0] == "paddle" and hasattr(value, "__dlpack__")
-
-
 def as_tensor(name: str, value: Any) -> torch.Tensor:
     if isinstance(value, np.ndarray):
         return torch.from_numpy(np.require(value, requirements="CW"))
-    if is_paddle_tensor(value):
-        return torch.from_dlpack(value.detach())
     if is_paddle_tensor(value):
         return torch.from_dlpack(value.detach())
     if not isinstance(value, torch.Tensor):

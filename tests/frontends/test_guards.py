@@ -1,0 +1,79 @@
+"""A graph is the model only at the sizes where the model takes the traced path."""
+
+import pytest
+import torch
+from torch import nn, ones
+
+import workbench as wb
+from tests.support import check
+
+ANY = {"x": {0: (0, 4, 20)}}
+# condition: (a size where it is as in the example, which is 8, and one where it is not)
+BRANCHES = {
+    "n == 1": (2, 1),
+    "n > 1": (20, 1),
+    "n == 0": (1, 0),
+    "n - 1": (2, 1),
+    "n % 2 == 0": (2, 1),
+    "n % 3": (1, 6),
+    "n // 4 == 1": (3, 5),
+    "n - 4 == 1": (4, 5),
+}
+
+
+@pytest.mark.parametrize("condition", BRANCHES)
+def test_the_other_side_of_a_branch_is_refused(condition):
+    same, other = BRANCHES[condition]
+
+    def model(x):
+        return x.sum() + 1 if eval(condition, {"n": x.shape[0]}) else x.sum() - 1
+
+    conversion = wb.convert(model, ones(8), ANY)
+    assert conversion.emulate(ones(same)) == model(ones(same))
+    with pytest.raises(wb.InputError, match=rf"holds only where .*\(axis 0 of 'x'\) is {other}"):
+        conversion.emulate(ones(other))
+
+
+def test_the_refusal_names_the_line_and_no_folder():
+    conversion = wb.convert(lambda x: x * 2 if x.shape[0] == 1 else x, ones(8), ANY)
+    with pytest.raises(wb.InputError, match=r"s0 != 1 \(test_guards.py:\d+: conversion = "):
+        conversion.emulate(ones(1))
+
+
+def test_a_shortcut_with_the_same_result_is_allowed():
+    class Shortcut(nn.Module):
+        def forward(self, x):
+            self.last = x.shape[0]
+            return x[0] if x.shape[0] == 1 else x.mean(0)
+
+    wb.open(model := Shortcut(), torch.randn(3, 2), {"x": {0: (1, 4, 9)}})
+    assert not hasattr(model, "last")
+    check(model, torch.randn(3, 2), "emulator", {"x": {0: (1, 4, 9)}}, [torch.randn(1, 2)])
+
+
+def test_a_branch_on_two_sizes_of_one():
+    conversion = wb.convert(lambda x: -x if x.shape[0] == 1 and x.shape[1] == 1 else x, ones(3, 4), {"x": [(1, 9)] * 2})
+    assert conversion.emulate(ones(1, 2)).tolist() == [[1, 1]]
+    with pytest.raises(wb.InputError, match="not all of s0, s1 are 1"):
+        conversion.emulate(ones(1, 1))
+
+
+def test_a_condition_on_floats_must_hold_in_the_whole_range():
+    def model(x):
+        return x + 1 if x.shape[0] ** 0.5 > 3 else x
+
+    check(model, ones(16), "emulator", {"x": {0: (10, 50_000)}}, [ones(10)])
+    with pytest.raises(wb.InputError, match="not at s0 = 9"):
+        wb.open(model, ones(16), {"x": {0: (9, 50_000)}})
+
+
+def test_a_range_past_a_threshold_is_refused():
+    with pytest.raises(wb.InputError, match="axis 0 of 'x' is 6 to 20, so narrow"):
+        wb.open(lambda x: x + 1 if x.shape[0] > 5 else x, ones(8), ANY)
+
+
+def test_resizing_by_a_fraction_at_any_size():
+    def model(x):
+        return nn.functional.interpolate(x, scale_factor=1.5) + nn.functional.interpolate(x, scale_factor=1.5)
+
+    check(model, torch.randn(1, 2, 6, 6), "emulator", {"x": {2: (2, 40), 3: (2, 40)}}, [torch.randn(1, 2, 2, 37)])

@@ -1,0 +1,67 @@
+"""Where autograd would not follow the ops that export records. Derivatives must know, and the graph does not say."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import fx
+from torch.fx import traceback as fx_traceback
+
+_GRAD_MODES = torch.autograd.grad_mode.__file__
+_APPLY = torch.autograd.Function.apply.__func__.__code__  # type: ignore[attr-defined]
+
+
+class RecordGradients(torch.overrides.TorchFunctionMode):
+    """Export runs with gradients off throughout, so this follows the model's own `no_grad` blocks."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._outermost = sys._getframe(1)
+        self._blocks: dict[Any, bool] = {}  # those that are open, and whether each turns gradients on
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return func(*args, **(kwargs or {}))
+        if func is torch._C._set_grad_enabled:
+            self._switch(args[0])
+        elif reason := self._reason(getattr(func, "__name__", "")):
+            with fx_traceback.annotate({"gradient": reason}):
+                return func(*args, **(kwargs or {}))
+        return func(*args, **(kwargs or {}))
+
+    def _frames(self) -> Iterator[FrameType]:
+        frame: FrameType | None = sys._getframe(1)
+        while frame and frame is not self._outermost:
+            yield frame
+            frame = frame.f_back
+
+    def _switch(self, enabled: bool) -> None:
+        for frame in [each for each in self._frames() if each.f_code.co_filename == _GRAD_MODES][-1:]:
+            if frame.f_code.co_name == "__exit__":
+                self._blocks.pop(frame.f_locals["self"], None)
+            else:
+                self._blocks[frame.f_locals["self"]] = enabled
+
+    def _reason(self, name: str) -> str | None:
+        for frame in self._frames():
+            if frame.f_code is _APPLY and not (function := frame.f_locals["cls"]).__module__.startswith("torch."):
+                return f"part of {function.__name__}, which has its own backward"
+        if not next(reversed(self._blocks.values()), True):
+            writes = name.startswith(("__i", "__setitem")) or (name.endswith("_") and not name.endswith("__"))
+            return "a change in place under no_grad" if writes and name != "__invert__" else "no_grad"
+        return None
+
+
+def stop(nodes: list[fx.Node]) -> None:
+    """For the ops of a `no_grad` block that export kept."""
+    for node in nodes:
+        node.meta["custom"] = {"gradient": "no_grad"} | node.meta.get("custom", {})
+
+
+def recorded(node: fx.Node) -> str | None:
+    reason: str | None = node.meta.get("custom", {}).get("gradient")
+    return reason

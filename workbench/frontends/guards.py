@@ -1,0 +1,229 @@
+"""The conditions on dynamic sizes under which a traced graph is the model."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from workbench.errors import InputError
+from workbench.graph import sizes
+from workbench.graph.program import Program, SourceLine
+from workbench.graph.signature import Guard, Input
+from workbench.graph.sizes import Dim, Symbol, bounds
+from workbench.graph.symbolic import Sizes, is_about_size_one
+
+_SAMPLES = 300  # of the sizes, for a condition that is not integer arithmetic
+
+
+def from_export(graph: fx.Graph, saved: Iterable[sympy.Basic], known: Mapping[sympy.Expr, Dim]) -> list[Guard]:
+    """What tracing assumed beyond the ranges, such as that a size is even."""
+    asserted = graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default)
+    conditions = [node.args[0].meta.get("val") for node in asserted if isinstance(node.args[0], fx.Node)]
+    formulas = [*saved, *(each.node.expr for each in conditions if isinstance(each, torch.SymBool))]
+    values = (node.meta.get("val") for node in graph.nodes)
+    if (fake := next((x for x in values if hasattr(x, "fake_mode")), None)) is not None:
+        env = fake.fake_mode.shape_env
+        formulas += [env.replace(guard.expr) for guard in env.guards] if env else []
+    # PyTorch's own code takes sizes 0 and 1 for the general case, so its conditions may speak of sizes from 2 up.
+    exact, general = Sizes(known), Sizes({theirs: sizes.maximum(ours, 2) for theirs, ours in known.items()})
+    guards = []
+    for formula in dict.fromkeys(formulas):
+        if not is_about_size_one(formula) and formula.free_symbols <= known.keys():
+            holds, holds_in_general = exact.dim(formula), general.dim(formula)
+            if holds is None or holds_in_general is None:
+                _check_samples(formula, known, least=2)
+            else:
+                guards.append(Guard(sizes.maximum(holds, holds_in_general), _text(formula, known)))
+    return [guard for guard in guards if bounds(guard.holds)[0] < 1]
+
+
+def from_branches(
+    program: Program,
+    model: Callable[[list[Any]], Any],
+    branches: Mapping[sympy.Basic, SourceLine],
+    known: Mapping[sympy.Expr, Dim],
+) -> list[Guard]:
+    """What the user's own code decided by. `model` takes a call's leaves.
+
+    Many models take a shortcut at size 1 that gives the same results. Running the model at that size tells.
+    """
+    translate, guards = Sizes(known), []
+    for formula, line in branches.items():
+        if not formula.free_symbols <= known.keys():
+            continue
+        if (holds := translate.dim(formula)) is None:
+            _check_samples(formula, known, least=0)
+        elif bounds(holds)[0] < 1:
+            guards.append(Guard(holds, f"{_text(formula, known)} ({Path(line.file).name}:{line.line}: {line.text})"))
+    example = program.signature.check(program.examples)
+    every = set(sizes.symbols(*known.values()))
+    general = {name: max(size, 2) for name, size in example.items()}
+    suspects = {
+        symbol
+        for guard in guards
+        for symbol in sizes.symbols(guard.holds)
+        if symbol.low <= 1 and not sizes.evaluate(guard.holds, general | {symbol.name: 1})
+    }
+    harmless = sorted((each for each in suspects if _agrees(program, model, general | {each.name: 1})), key=str)
+    guards = [replace(guard, holds=_excused(guard.holds, harmless)) for guard in guards]
+    # A branch on two sizes stops at the first, and one on size 0 is decided before it can be seen.
+    ones = sorted((each for each in every if each.low <= 1), key=str)
+    if harmless and len(ones) > 1 and not _agrees(program, model, general | {each.name: 1 for each in ones}):
+        names = ", ".join(each.name for each in ones)
+        guards.append(Guard(sum(each.size for each in ones) > len(ones), f"not all of {names} are 1"))
+    for each in sorted(every, key=str):
+        if each.low == 0 and not _agrees(program, model, general | {each.name: 0}):
+            guards.append(Guard(each.size > 0, f"{each.name} > 0, since the model takes another path at 0"))
+    return [guard for guard in guards if bounds(guard.holds)[0] < 1]
+
+
+def _excused(holds: Dim, harmless: Iterable[Symbol]) -> Dim:
+    for symbol in harmless:
+        if symbol in sizes.symbols(holds):
+            holds = sizes.maximum(holds, sizes.equal(symbol.size, 1))
+    return holds
+
+
+def _agrees(program: Program, model: Callable[[list[Any]], Any], at: Mapping[str, int]) -> bool:
+    """Whether the graph gives the model's results, with the examples cut or repeated to these sizes."""
+    signature = program.signature
+    if signature.state:  # a call would change the user's model
+        return False
+    tensors = {each.name: _resized(program.examples[each.name], each.shape, at) for each in signature.inputs}
+    leaves = [tensors[x.name].clone() if isinstance(x, Input) else x.value for x in signature.leaves]
+    try:
+        with torch.no_grad():
+            theirs = pytree.tree_leaves(model(leaves))
+    except Exception:  # the model cannot run at these sizes, so it has no other result
+        return True
+    try:
+        with torch.no_grad():
+            ours = program.run(tensors)[: signature.results.num_leaves]
+        return len(ours) == len(theirs) and all(map(_close, ours, theirs))
+    except (RuntimeError, IndexError):
+        return False
+
+
+def _resized(x: torch.Tensor, shape: Iterable[Dim], at: Mapping[str, int]) -> torch.Tensor:
+    for axis, dim in enumerate(shape):
+        size = max(sizes.evaluate(dim, at), 0)
+        if not x.shape[axis]:
+            x = x.new_ones(*x.shape[:axis], 1, *x.shape[axis + 1 :])
+        x = x.index_select(axis, torch.arange(size, device=x.device) % x.shape[axis])
+    return x
+
+
+def _close(ours: Any, theirs: Any) -> bool:
+    ours, theirs = (torch.as_tensor(x) if isinstance(x, int | float) else x for x in (ours, theirs))
+    if not isinstance(ours, torch.Tensor) or not isinstance(theirs, torch.Tensor):
+        return ours is theirs or (type(ours) is type(theirs) and ours == theirs)
+    if ours.shape != theirs.shape or not theirs.is_floating_point() or not theirs.numel():
+        return torch.equal(ours.cpu(), theirs.cpu())
+    # Another path may round differently.
+    room = torch.finfo(theirs.dtype).eps ** 0.5 * float(theirs.nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(ours.to(theirs), theirs, rtol=0, atol=room, equal_nan=True)
+
+
+def _check_samples(formula: sympy.Basic, known: Mapping[sympy.Expr, Dim], least: int) -> None:
+    """An engine cannot check this condition, so it must hold at both ends of the ranges and in between."""
+    used = sorted(formula.free_symbols, key=str)
+    count = max(int(_SAMPLES ** (1 / max(len(used), 1))) // 3, 1)
+
+    def sample(dim: Dim) -> Iterator[int]:
+        low, high = (max(end, least) for end in bounds(dim))
+        yield from {*range(low, min(low + count, high)), *range(high, low, -max((high - low) // count // 2, 1)), high}
+
+    for point in itertools.product(*(sorted(sample(known[each])) for each in used)):
+        if formula.xreplace({each: sympy.Integer(size) for each, size in zip(used, point, strict=True)}) == sympy.false:
+            at = ", ".join(f"{known[each]} = {size}" for each, size in zip(used, point, strict=True))
+            raise InputError(
+                f"The model's graph holds only where {_text(formula, known)}, and not at {at}. Narrow `dynamic`."
+            )
+
+
+def _text(formula: sympy.Basic, known: Mapping[sympy.Expr, Dim]) -> str:
+    names = {theirs: sympy.Symbol(str(ours)) for theirs, ours in known.items()}
+    if isinstance(formula, sympy.Rel):
+        sides = (Sizes(known).dim(side) for side in formula.args)
+        left, right = (
+            side.xreplace(names) if ours is None else ours for side, ours in zip(formula.args, sides, strict=True)
+        )
+        return f"{left} {formula.rel_op} {right}"
+    with sympy.evaluate(False):
+        return str(formula.xreplace(names))
+
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.Not: torch.sym_not,
+    ast.And: operator.and_,
+    ast.Or: operator.or_,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "max": torch.sym_max,
+    "min": torch.sym_min,
+    "abs": abs,
+    "round": round,
+    "math.trunc": math.trunc,
+    "math.floor": math.floor,
+    "math.ceil": math.ceil,
+    "torch.sym_float": torch.sym_float,
+    "torch._sym_sqrt": torch.sym_sqrt,
+}
+
+
+def parse(code: str, arguments: Mapping[str, Any]) -> sympy.Basic:
+    """A guard as a saved program holds it, such as `L['x'].size()[0] % 2 == 0`. It is read, and never run."""
+
+    def value(node: ast.AST) -> Any:
+        match node:
+            case ast.Constant(number):
+                return number
+            case ast.Name("L"):
+                return arguments
+            case ast.Subscript(holder, key):
+                return value(holder)[value(key)]
+            case ast.Call(ast.Attribute(tensor, "size"), []):
+                return value(tensor).shape
+            case ast.Attribute(holder, name) if not name.startswith("_"):
+                return getattr(value(holder), name)
+            case ast.Call(function, operands):
+                return _FUNCTIONS[ast.unparse(function)](*map(value, operands))
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+                return _OPERATORS[type(op)](value(left), value(right))
+            case ast.UnaryOp(op, operand):
+                return _OPERATORS[type(op)](value(operand))
+            case ast.BoolOp(op, operands):
+                return functools.reduce(_OPERATORS[type(op)], map(value, operands))
+        raise KeyError(ast.unparse(node))
+
+    try:
+        holds = value(ast.parse(code, mode="eval").body)
+    except (LookupError, AttributeError, TypeError, SyntaxError) as error:
+        raise InputError(f"The exported program holds only where {code}, which an engine cannot check.") from error
+    return holds.node.expr if isinstance(holds, torch.SymBool) else sympy.sympify(bool(holds))
