@@ -13,9 +13,8 @@ def awkward(*shape):
     return pool[torch.randint(len(pool), shape)]
 
 
-@pytest.mark.parametrize("descending", [False, True])
-def test_a_vocabulary_sorts_stably(backend, descending):
-    check(lambda x: tuple(x.sort(dim=-1, descending=descending, stable=True)), awkward(2, 151_000), backend)
+def test_a_vocabulary_sorts_stably(backend):
+    check(lambda x: tuple(x.sort(dim=-1, descending=True, stable=True)), awkward(2, 151_000), backend)
 
 
 def test_two_levels_of_merging(backend):

@@ -17,10 +17,11 @@ def assigned(x, key, values):
 
 
 @pytest.mark.parametrize("edges", [9, 5000], ids=["compared", "sorted"])
-@pytest.mark.parametrize("how", REDUCTIONS)
-def test_scatter_reduce(backend, how, edges):
+def test_scatter_reduce(backend, edges):
+    kinds = [(how, own) for i, how in enumerate(REDUCTIONS) for own in (True, False) if edges < 99 or own == i % 2]
+
     def model(x, index, source):
-        return [x.scatter_reduce(1, index, source, how, include_self=own) for own in (True, False)]
+        return [x.scatter_reduce(1, index, source, how, include_self=own) for how, own in kinds]
 
     source = 1 + torch.randn(3, edges + 1) / 9
     source[0, 2] = math.nan

@@ -33,6 +33,10 @@ def test_dynamic_inputs(backend):
     check(lambda x: (x > 0).nonzero() + 1, torch.randn(3, 4), backend, dynamic, [torch.randn(300, 9), torch.ones(1, 1)])
 
 
+def test_a_long_mask(backend):
+    check(lambda x: (x.relu().nonzero(), x.masked_scatter(x > 0, x)), torch.randn(50_001), backend)
+
+
 def test_independent_selections_share_one_split():
     conversion = wb.convert(lambda x: (x[x > 0] + 1, x[x < 0] * 2), torch.randn(8))
     assert len(conversion.build().pipeline.plans) == 2

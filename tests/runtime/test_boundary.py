@@ -110,4 +110,5 @@ def test_buffers_change_in_the_engine_and_not_in_the_model(backend):
         x = randn(3)
         assert_same(run(moved(x, device)), twin(x))
     assert model.calls == 0
+    assert len(conversion.program.signature.state) == 2
     assert all(not value.any() for value in conversion.build().state.values())

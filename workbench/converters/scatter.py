@@ -6,9 +6,10 @@ from typing import Any
 import torch
 
 from workbench.converters.indexing import join_indices, wrapped
+from workbench.converters.long_sort import count_up
 from workbench.converters.registry import converter
 from workbench.converters.segments import COMBINE, combine_rows, overwrite
-from workbench.graph.sizes import Dim, maximum, product
+from workbench.graph.sizes import Dim, product
 from workbench.network import ops
 from workbench.network.tensor import Operand, Tensor, as_tensor, broadcast_shapes
 
@@ -110,7 +111,7 @@ def _put_where(x: Tensor, axis: int, mask: Tensor, values: Tensor, accumulate: b
     merged = x.reshape([*x.shape[:axis], mask.numel, *x.shape[axis + mask.rank :]])
     values = _with_rank(values, merged.rank)
     if (count := values.shape[axis]) != 1:
-        turn = ops.minimum(mask.flatten().cumsum(0, exclusive=True), maximum(count - 1, 0))
+        turn = ops.minimum(ops.maximum(count_up(mask.along(1, 2)).flatten() - 1, 0), count)
         spare = ops.full(values.shape_with(axis, 1), 0, x.dtype)  # something to read where there are no values
         values = ops.concat([values, spare], axis).take(axis, turn)
     return ops.where(mask.along(axis, merged.rank), merged + values if accumulate else values, merged).reshape(x.shape)

@@ -25,9 +25,15 @@ def overwrite(x: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
     """As `torch.scatter`, where it is also open which value stays if an index repeats."""
     if index.numel == 0:
         return x
-    room = x.shape_with(dim, maximum(x.shape[dim], index.shape[dim]))  # the layer takes no more indices than places
-    roomy = x.as_number().slice([0] * x.rank, room, mode="fill")
-    return roomy.scatter(dim, index, values.to(x.dtype)).narrow(dim, 0, x.shape[dim]).to(x.dtype)
+    origin, room, values = [0] * x.rank, list(x.shape), values.to(x.dtype).as_number()
+    if any(bounds(size)[0] <= 0 for size in index.shape):  # the kernel crashes on no indices: one gets a spare place
+        some = [maximum(size, 1) for size in index.shape]
+        index, values = (each.slice(origin, some, mode="fill", fill=-1) for each in (index, values))
+        index = ops.where(index < 0, room[dim], index)
+        room = [maximum(size, 1) for size in x.shape_with(dim, room[dim] + 1)]
+    room[dim] = maximum(room[dim], index.shape[dim])  # the layer takes no more indices than places
+    roomy = x.as_number().slice(origin, room, mode="fill")
+    return roomy.scatter(dim, index, values).slice(origin, x.shape).to(x.dtype)
 
 
 def combine_rows(count: Dim, index: Tensor, rows: Tensor, how: str, is_sorted: bool = False) -> Tensor:
