@@ -47,6 +47,7 @@ class Conversion:
         # These describe the steps as they are, so they go when a step is redone.
         self.report: Any = None
         self.diagnosis: Any = None
+        self.repair: Any = None  # set by fix_precision: the ops that it keeps in float32, and their cost
         self._engine: Engine | None = None
         self._network: Network | None = None
         self._observers: list[Callable[[Conversion], None]] = []
@@ -166,7 +167,7 @@ class Conversion:
                 self._engine = Engine(self.program.signature, Pipeline.build(network, self.family), self._outputs())
             except ConversionError as error:
                 if all(step.name != error.step for step in self.stepper.steps):
-                    raise
+                    raise ConversionError(f"{error}\nc.diagnose() narrows this down to the ops that cause it.") from None
                 step = self[error.step or ""]
                 raise ConversionError(f"{error}\n  in {step.name} = {step.op}\n  at {step.source}", step.name) from None
         return Engine(self._engine.signature, self._engine.pipeline, self._engine.outputs)

@@ -166,12 +166,14 @@ def builder_config(builder: Any) -> Any:
     return config
 
 
-def new_context(engine: Any, kernels: bytes | None) -> tuple[Any, Any]:
+def new_context(engine: Any, kernels: bytes | None, has_fp32_products: bool) -> tuple[Any, Any]:
     """An execution context whose memory the caller provides and, on RTX, the cache of the kernels that it compiles."""
     trt = tensorrt()
     config, cache = engine.create_runtime_config(), None
     config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
     if is_rtx():
+        if has_fp32_products:  # kernels for a new shape would be compiled in the background, outside `exact_fp32`
+            config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.NONE
         cache = config.create_runtime_cache()
         if kernels:
             cache.deserialize(kernels)

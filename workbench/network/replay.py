@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,8 @@ from workbench.graph.sizes import Size
 from workbench.network import flavour
 from workbench.network.layers import HOST_LAYERS, Layer, Network, Value
 
+_PATTERNS_KEPT = 4096
+_accepted: set[Hashable] = set()
 _DTYPES = {
     torch.float32: "FLOAT",
     torch.float16: "HALF",
@@ -89,8 +91,8 @@ class Refused(Unsupported):
 
 
 def plain(messages: Sequence[str]) -> str:
-    """TensorRT's messages, without the places in its own source."""
-    cleaned = (re.sub(r"\s*In \S+ at \S+:\d+", "", message).strip() for message in messages)
+    """TensorRT's messages, without the places in its own source and the weights that it quotes."""
+    cleaned = (re.sub(r"\s*In \S+ at \S+:\d+|\{[-\d.e+, ]*\d\.\d[-\d.e+, ]*\}", "", message).strip() for message in messages)
     return "\n".join(dict.fromkeys(cleaned)) or "it gave no reason"
 
 
@@ -164,7 +166,7 @@ def check(layers: Sequence[Layer]) -> None:
         for layer in layers
         if layer.type not in HOST_LAYERS and (layer.type != "Constant" or "values" in layer.attributes)
     ]
-    if not real:
+    if not real or (pattern := _pattern(real)) in _accepted:
         return
     with flavour.errors() as messages:
         replay = Replay(flavour.builder())
@@ -183,6 +185,21 @@ def check(layers: Sequence[Layer]) -> None:
                     a != b for a, b in zip(theirs, value.shape, strict=True) if a != -1 and isinstance(b, int)
                 ):
                     raise Refused(layer, [f"its result has shape {list(theirs)}"])
+    if len(_accepted) >= _PATTERNS_KEPT:
+        _accepted.clear()
+    _accepted.add(pattern)
+
+
+def _pattern(layers: Sequence[Layer]) -> Hashable:
+    """All that TensorRT sees of some layers, which a model's repeated blocks share."""
+    numbers: dict[str, int] = {}
+
+    def described(value: Value | None) -> Hashable:
+        return None if value is None else (numbers.setdefault(value.name, len(numbers)), value.dtype, value.shape)
+
+    return tuple(
+        (layer.type, str(layer.attributes), *map(described, (*layer.inputs, *layer.outputs))) for layer in layers
+    )
 
 
 def _attribute(kind: str, name: str, value: Any) -> Any:

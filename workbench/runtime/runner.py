@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -57,7 +58,7 @@ class Runner:
                 del self._contexts[next(iter(self._contexts))]
             known = cache.read(self._kernels_key)
             with flavour.errors() as messages:
-                context, kernels = flavour.new_context(self.engine, known)
+                context, kernels = flavour.new_context(self.engine, known, self.plan.has_fp32_products)
             if context is None:
                 raise EngineError(f"TensorRT could not prepare the engine for this GPU: {plain(messages)}")
             if kernels is not None and len(compiled := memoryview(kernels.serialize())) != len(known or b""):
@@ -75,6 +76,7 @@ class _Context:
         self.context, self._kernels = context, kernels  # the context borrows the cache
         self._plan, self._device, self._use_graphs = runner.plan, runner.device, runner.use_graphs
         self._names = [*(value.name for value in runner.plan.inputs), *runner.plan.output_names]
+        self._precision = flavour.exact_fp32() if runner.plan.has_fp32_products else contextlib.nullcontext()
         self._shapes: list[torch.Size] | None = None
         for name, weight in runner.weights.items():
             context.set_tensor_address(name, weight.data_ptr())
@@ -101,7 +103,7 @@ class _Context:
         return outputs
 
     def enqueue(self, addresses: Sequence[int], stream: int) -> None:
-        with flavour.errors() as messages:
+        with flavour.errors() as messages, self._precision:
             for name, address in zip(self._names, addresses, strict=True):
                 # An empty tensor has no address, and TensorRT wants one.
                 self.context.set_tensor_address(name, address or self._memory.data_ptr())
@@ -122,7 +124,7 @@ class _Context:
     def _resize(self, shapes: list[torch.Size]) -> None:
         self._shapes = None
         self._graphs.clear()
-        with flavour.errors() as messages:
+        with flavour.errors() as messages, self._precision:
             for value, shape in zip(self._plan.inputs, shapes, strict=True):
                 if not is_static(value.shape) and not self.context.set_input_shape(value.name, tuple(shape)):
                     raise EngineError(f"The engine cannot take {list(shape)} for {value.name}: {plain(messages)}")
