@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.errors import InputError
-from workbench.files import replacing
 from workbench.trace.schema import FORMAT, VERSION, TraceData
 from workbench.trace.validation import Malformed, validate
 
@@ -30,10 +29,6 @@ class Trace:
     def to_base64(self) -> str:
         """The file's bytes as text that needs no escaping, for pages and Jupyter messages."""
         return base64.b64encode(self.to_bytes()).decode()
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        with replacing(path) as partial:
-            partial.write_bytes(self.to_bytes())
 
 
 def load(path: str | os.PathLike[str]) -> Trace:

@@ -32,6 +32,7 @@ class Node(TypedDict):
     inputs: list[str]  # node names
     arguments: dict[str, str]  # argument name to its value as text
     outputs: list[TensorType]
+    values: NotRequired[str]  # its small result at the example inputs, as text; never one that depends on a weight
     derived_from: NotRequired[str]  # in a derivative: the forward op that this one comes from
     phase: NotRequired[str]  # in a derivative: "forward", "tangent" or "backward"
 
@@ -79,8 +80,14 @@ class Step(TypedDict):
     substeps: list[Substep]
     precision: NotRequired[str]  # "fp32" where the user keeps this op in it
     note: NotRequired[str]  # why it fell back, or which rewrite applies
-    values: NotRequired[str]  # a small result at the example inputs, as text
     previous_layers: NotRequired[list[Layer]]  # before its converter was replaced
+
+
+class Stage(TypedDict):
+    """An engine, or what runs between two."""
+
+    kind: str  # "engine", or the type of a layer that runs on the host
+    ops: list[str]
 
 
 class Failure(TypedDict):
@@ -99,7 +106,7 @@ class OpMeasurement(TypedDict):
     min: Number | None
     max: Number | None
     nonfinite: int | None
-    group: int | None  # index into Report.groups
+    group: int | None  # index into Report.groups: the costliest that lists this op
 
 
 class Kernel(TypedDict):
@@ -110,7 +117,7 @@ class Kernel(TypedDict):
 
 
 class Group(TypedDict):
-    """Ops that share kernels, and so have one time between them."""
+    """The kernels that work for one set of ops, which has one time between them. An op may be in several groups."""
 
     ops: list[str]
     ms: float
@@ -146,6 +153,12 @@ class Diagnosis(TypedDict):
     suspects: list[Suspect]
     worst_output: NotRequired[str]  # the node that gives the output with the worst element
     worst_index: NotRequired[list[int]]
+    output_error: NotRequired[Number]
+    tolerance: NotRequired[float]
+    errors_from: NotRequired[Literal["gpu", "emulator"]]
+    shares: NotRequired[dict[str, Number]]  # every op's share of the output error
+    subgraph: NotRequired[list[str]]  # the smallest set of steps that shows a fault of TensorRT's
+    notes: NotRequired[list[str]]
 
 
 class TraceData(TypedDict):
@@ -162,3 +175,4 @@ class TraceData(TypedDict):
     report: Report | None
     compared_with: Report | None
     diagnosis: Diagnosis | None
+    stages: NotRequired[list[Stage]]  # in running order, once all is converted; empty for a single engine

@@ -87,10 +87,11 @@ def _collection(container: type, item: Check) -> Check:
 def _check_references(trace: TraceData) -> None:
     names: set[str] = set()
     for node in trace["nodes"]:
-        _require(node["inputs"], names, "nodes", "an earlier node")
+        _require(node["inputs"], names, "nodes", "an earlier input, weight or op")
         if node["name"] in names:
             raise Malformed(f"has two named {node['name']!r:.60}", "nodes")
-        names.add(node["name"])
+        if node["kind"] != "output":
+            names.add(node["name"])
     ops = [node["name"] for node in trace["nodes"] if node["kind"] == "op"]
     if [step["name"] for step in trace["steps"]] != ops[: len(trace["steps"])]:
         raise Malformed("do not follow the graph's ops", "steps")

@@ -1,0 +1,252 @@
+"""Turns a conversion into trace data. What has not changed is given again as the same objects, so it compares fast."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import math
+import re
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import PureWindowsPath
+from typing import TYPE_CHECKING, Any, Literal
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import fx
+from torch.fx.node import map_aggregate
+
+import workbench
+from workbench.converters.registry import code_of
+from workbench.graph import sizes
+from workbench.graph.program import Program, Spec, dtype_name, on_device, op_name, origin, specs
+from workbench.network import flavour
+from workbench.network.layers import HOST_LAYERS, Layer, Network, Value
+from workbench.runtime.partition import partition
+from workbench.steps.arguments import named
+from workbench.steps.step import Step
+from workbench.trace import schema
+
+if TYPE_CHECKING:
+    from workbench.conversion import Conversion
+
+MAX_SHOWN_VALUES = 64
+_MAX_COMPUTED_VALUES = 4096
+_MAX_TEXT = 200
+_FOLDERS = re.compile(r"(?<![\w.)\]/])(?:[A-Za-z]:)?(?:[/\\][\w.@+~-]+(?: [\w.-]+)?)+[/\\](?=\w)")
+
+_nodes: WeakKeyDictionary[Program, list[schema.Node]] = WeakKeyDictionary()
+_steps: WeakKeyDictionary[Step, schema.Step] = WeakKeyDictionary()
+_code: WeakKeyDictionary[Conversion, dict[str, schema.Code]] = WeakKeyDictionary()
+_stages: WeakKeyDictionary[Conversion, tuple[list[Step], list[schema.Stage]]] = WeakKeyDictionary()
+
+
+def record(conversion: Conversion) -> schema.TraceData:
+    code, failure, report = _code.setdefault(conversion, {}), conversion.failure, conversion.report
+    steps = [_steps.get(step) or _steps.setdefault(step, record_step(step, code)) for step in conversion.steps]
+    failed: schema.Failure | None = None
+    if failure is not None:
+        key = add_code(failure.converter, code)
+        failed = {"name": failure.name, "message": _without_folders(failure.reason), "code": key, "line": failure.line}
+    return {
+        "format": schema.FORMAT,
+        "version": schema.VERSION,
+        "name": conversion.program.name,
+        "kind": "conversion",
+        "precision": conversion.settings.precision.name,
+        "versions": versions(),
+        "nodes": nodes(conversion.program),
+        "steps": steps,
+        "code": dict(code),
+        "failure": failed,
+        "report": report and report.data,
+        "compared_with": report and report.compared_with,
+        "diagnosis": conversion.diagnosis and conversion.diagnosis.data,
+        "stages": _record_stages(conversion) if conversion.done else [],
+    }
+
+
+def versions() -> dict[str, str]:
+    return {"trt-workbench": workbench.__version__, "PyTorch": str(torch.__version__), "TensorRT": flavour.version()}
+
+
+def nodes(program: Program) -> list[schema.Node]:
+    if program not in _nodes:
+        values = _small_values(program)
+        _nodes[program] = [_record_node(node, program, values.get(node)) for node in program.graph.nodes]
+    return _nodes[program]
+
+
+def record_step(step: Step, code: dict[str, schema.Code]) -> schema.Step:
+    """Adds the step's converters to `code`."""
+    data: schema.Step = {
+        "name": step.name,
+        "state": step.state,
+        "code": add_code(step.converter, code),
+        "layers": [_record_layer(layer) for layer in step.layers],
+        "substeps": [{"op": each.op, "code": add_code(each.converter, code)} for each in step.substeps],
+    }
+    if step.precision:
+        data["precision"] = step.precision
+    if step.note:
+        data["note"] = _without_folders(step.note)
+    if step.previous_layers is not None:
+        data["previous_layers"] = [_record_layer(layer) for layer in step.previous_layers]
+    return data
+
+
+def add_code(function: Callable[..., Any] | None, code: dict[str, schema.Code]) -> str | None:
+    """Puts a converter's or rule's source into `code`, and gives its key. None where there is no source."""
+    compiled = function and code_of(function)
+    entry = compiled and _source(compiled, compiled.co_filename)
+    if not entry:
+        return None
+    key = f"{entry['name']}:{entry['first_line']}:{zlib.crc32((entry['file'] + entry['text']).encode()):x}"
+    code[key] = entry
+    return key
+
+
+def tensor_type(tensor: Spec | Value) -> schema.TensorType:
+    shape = [size if isinstance(size, int) else "?" if size is None else str(size) for size in tensor.shape]
+    return {"dtype": dtype_name(tensor.dtype), "shape": shape}
+
+
+@functools.lru_cache(1024)
+def _source(compiled: Any, filename: str) -> schema.Code | None:
+    try:
+        lines, first = inspect.getsourcelines(compiled)
+    except OSError:  # typed at a prompt, or made by exec
+        return None
+    indent = lines[0][: -len(lines[0].lstrip())]
+    text = "".join(line.removeprefix(indent) for line in lines).rstrip()
+    return {"name": compiled.co_name, "file": _file_name(filename), "first_line": first, "text": text}
+
+
+def _file_name(path: str) -> str:
+    name = PureWindowsPath(path).name  # knows both separators
+    return "cell" if re.fullmatch(r"\d+\.py|<ipython-input.*", name) else name
+
+
+def _without_folders(message: str) -> str:
+    return _FOLDERS.sub("", message)
+
+
+def _record_node(node: fx.Node, program: Program, value: Any) -> schema.Node:
+    kind: Literal["input", "weight", "op", "output"]
+    if node.op == "output":
+        kind, op, module, module_type, line = "output", "output", "", "", None
+        types = [spec for each in program.outputs if isinstance(each, fx.Node) for spec in specs(each)]
+    else:
+        kind = "op" if node.op == "call_function" else "weight" if node.name in program.weights else "input"
+        where, types = origin(node), specs(node)
+        op, module, module_type, line = where.op, where.module, where.module_type, where.source
+    arguments = named(node.target, node.args, node.kwargs) if kind == "op" else {}
+    data: schema.Node = {
+        "name": node.name,
+        "kind": kind,
+        "op": op,
+        "module": module,
+        "module_type": module_type,
+        "source": line and {"file": _file_name(line.file), "line": line.line, "text": line.text},
+        "inputs": [each.name for each in node.all_input_nodes],
+        "arguments": {name: _text(argument) for name, argument in arguments.items()},
+        "outputs": [tensor_type(spec) for spec in types],
+    }
+    results = value if isinstance(value, list | tuple) else [value]
+    if value is not None and sum(map(_elements, results)) <= MAX_SHOWN_VALUES:
+        data["values"] = "\n".join(map(_values_text, results))
+    if kind == "op" and where.derived_from:
+        data["derived_from"] = where.derived_from
+    if kind == "op" and where.phase:
+        data["phase"] = where.phase
+    return data
+
+
+def _record_layer(layer: Layer) -> schema.Layer:
+    attributes = {} if layer.type == "Constant" else layer.attributes
+    if layer.type == "PyTorch":
+        attributes = {"op": op_name(layer.attributes["op"])}
+    data: schema.Layer = {
+        "name": layer.name,
+        "type": layer.type,
+        "attributes": {name: _text(value) for name, value in attributes.items() if value is not None},
+        "inputs": [value.name for value in layer.operands],
+        "outputs": [{"name": value.name, **tensor_type(value)} for value in layer.outputs],
+        "line": layer.line,
+        "substep": layer.substep,
+        "is_shape": layer.is_shape,
+    }
+    if layer.type == "Constant" and "values" in layer.attributes:
+        data["outputs"][0]["values"] = layer.attributes["values"]
+    if layer.type in HOST_LAYERS:
+        data["on_host"] = True
+    return data
+
+
+def _record_stages(conversion: Conversion) -> list[schema.Stage]:
+    steps = conversion.steps
+    if conversion not in _stages or _stages[conversion][0] != steps:
+        is_split = any(layer.type in HOST_LAYERS for step in steps for layer in step.layers)
+        stages: list[schema.Stage] = [
+            {"kind": "engine", "ops": list(dict.fromkeys(each.step for each in stage.layers if not each.is_shape))}
+            if isinstance(stage, Network)
+            else {"kind": stage.type, "ops": [stage.step]}
+            for stage in (partition(conversion.stepper.network()) if is_split else [])
+        ]
+        _stages[conversion] = steps, stages
+    return _stages[conversion][1]
+
+
+def _text(value: Any) -> str:
+    """A node goes by its name, and a tensor by its type alone."""
+    if isinstance(value, list | tuple):
+        text = f"[{', '.join(map(_text, value[:_MAX_TEXT]))}]"
+    elif isinstance(value, Mapping):
+        text = ", ".join(f"{name}={_text(each)}" for name, each in value.items())
+    elif isinstance(value, torch.Tensor):
+        text = str(Spec(value.dtype, tuple(value.shape)))
+    elif isinstance(value, torch.dtype):
+        text = dtype_name(value)
+    else:
+        text = "subgraph" if isinstance(value, torch.nn.Module) else str(value)
+    return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}…"
+
+
+def _values_text(value: Any) -> str:
+    if not isinstance(value, torch.Tensor):
+        return str(value)
+    if value.ndim == 0:
+        return f"{value.item():.4g}" if value.is_floating_point() else str(value.item())
+    rows = ",\n" if value.ndim > 1 else ", "
+    return f"[{rows.join(map(_values_text, value))}]".replace("\n", "\n ")
+
+
+def _elements(value: Any) -> int:
+    return math.prod(max(size, 1) for size in value.shape) if isinstance(value, torch.Tensor) else 1
+
+
+def _small_values(program: Program) -> dict[fx.Node, Any]:
+    """PyTorch's results for the small ops that depend on no weight, so that no weight can be worked out from them."""
+    values = {
+        program.nodes[name]: example.detach().cpu()
+        for name, example in program.examples.items()
+        if example.numel() <= _MAX_COMPUTED_VALUES and name not in program.signature.state and not example.is_meta
+    }
+    known = program.signature.check(program.examples)
+    for node in program.ops:
+        is_pure = op_name(node.target).startswith(("aten.", "operator.")) and (
+            torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ())
+        )
+        if not is_pure or not all(each in values for each in node.all_input_nodes):
+            continue
+        # An op that raises here has no value to show. Saying why is the conversion's job.
+        with contextlib.suppress(Exception):
+            shapes = [[sizes.evaluate(size, known) for size in spec.shape if size is not None] for spec in specs(node)]
+            if sum(map(math.prod, shapes)) <= _MAX_COMPUTED_VALUES:
+                args, kwargs = map_aggregate(
+                    (node.args, node.kwargs),
+                    lambda a: values[a] if isinstance(a, fx.Node) else on_device(a, torch.device("cpu")),
+                )
+                values[node] = node.target(*args, **kwargs)  # type: ignore[operator]
+    return values

@@ -1,0 +1,35 @@
+"""A trace and the view in one HTML file, which may not use the network."""
+
+from html import escape
+from pathlib import Path
+
+from workbench.errors import WorkbenchError
+from workbench.trace import Trace
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<link rel="icon" href="data:,">
+<title>{title} · TensorRT workbench</title>
+<body style="margin: 0">
+<div id="view" style="height: 100vh"></div>
+<noscript>This page needs JavaScript.</noscript>
+<script id="trace" type="text/plain">{packed}</script>
+<script>{script}</script>
+</html>
+"""
+
+
+def bundle(name: str) -> str:
+    try:
+        return (Path(__file__).parent / "bundles" / name).read_text(encoding="utf-8")
+    except FileNotFoundError:
+        raise WorkbenchError("The view is not built. Run `pip install -e .` in the checkout.") from None
+
+
+def page(trace: Trace) -> str:
+    return _PAGE.format(title=escape(trace.data["name"]), packed=trace.to_base64(), script=bundle("page.js"))

@@ -1,0 +1,119 @@
+"""Plain HTML for a step or a whole trace, which a saved notebook shows with no kernel and no script."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+
+from workbench.trace.schema import Code, Layer, Node, Step, TensorType, TraceData
+from workbench.views.display import source
+
+_ROWS = 12
+_LAYERS = 40
+_LEFT = "text-align:left;vertical-align:top"
+
+
+def tensor_text(tensor: TensorType) -> str:
+    return f"{tensor['dtype']}[{', '.join(map(str, tensor['shape']))}]"
+
+
+def headline(data: TraceData) -> str:
+    ops = sum(node["kind"] == "op" for node in data["nodes"])
+    name = f"{data['name']} ({data['precision']})" if data["precision"] else data["name"]
+    layers = sum(len(step["layers"]) for step in data["steps"])
+    made = "TensorRT layers" if data["kind"] == "conversion" else f"ops by {data['kind']}"
+    return f"{name}: {len(data['steps']):,} of {ops:,} ops turned into {layers:,} {made}"
+
+
+def trace_html(data: TraceData) -> str:
+    parts = [f"<p><b>{escape(headline(data))}</b></p>"]
+    if failure := data["failure"]:
+        parts.append(_paragraph(f"Failed at {failure['name']}: {failure['message']}"))
+    if report := data["report"]:
+        how = "emulated" if report["errors_from"] == "emulator" else f"measured on {report['device']}"
+        latency = "" if report["latency_ms"] is None else f", latency {report['latency_ms']:.3g} ms"
+        parts.append(_paragraph(f"Output error {float(report['output_error']):.2e}{latency} ({how})."))
+    if diagnosis := data["diagnosis"]:
+        parts.append(_paragraph(diagnosis["verdict"]))
+    ops = [node for node in data["nodes"] if node["kind"] == "op"]
+    done = {step["name"]: step for step in data["steps"]}
+    start = max(0, min(len(done) - _ROWS // 2, len(ops) - _ROWS))
+    rows = [
+        [node["name"], node["op"], node["module"], _outputs(node["outputs"]), _outcome(done.get(node["name"]))]
+        for node in ops[start : start + _ROWS]
+    ]
+    parts.append(_table(["step", "op", "module", "result", "became"], rows))
+    if len(ops) > _ROWS:
+        parts.append(_paragraph(f"Ops {start + 1:,} to {start + _ROWS:,} of {len(ops):,}."))
+    return _block(parts)
+
+
+def step_html(step: Step, node: Node, code: Mapping[str, Code]) -> str:
+    call = f"{node['op']}({_pairs(node['arguments'])}) → {_outputs(node['outputs'])}"
+    parts = [f"<p><b>{escape(step['name'])}</b> = <code>{escape(call)}</code> <i>{step['state']}</i></p>"]
+    parts += [_pre(text) for text in (source(node["source"]), node.get("values")) if text]
+    if "note" in step:
+        parts.append(_paragraph(step["note"]))
+    if step["substeps"]:
+        parts.append(_paragraph(f"As: {', '.join(each['op'] for each in step['substeps'][:_LAYERS])}"))
+    if entry := code.get(step["code"] or ""):
+        numbered = enumerate(entry["text"].split("\n"), entry["first_line"])
+        parts.append(_pre("\n".join([entry["file"], *(f"{number:>4}  {line}" for number, line in numbered)])))
+    if "previous_layers" in step:
+        parts += [_paragraph("Before its converter was replaced:"), _layers(step["previous_layers"], step["name"])]
+        parts.append(_paragraph("Now:"))
+    return _block([*parts, _layers(step["layers"], step["name"])])
+
+
+def _layers(layers: Sequence[Layer], step: str) -> str:
+    if not layers:
+        return _paragraph("No layers.")
+    rows = [
+        [
+            layer["name"].replace(f"{step}/", "#"),
+            layer["type"],
+            ", ".join(layer["inputs"]).replace(f"{step}/", "#"),
+            _pairs(layer["attributes"]) or layer["outputs"][0].get("values", ""),
+            _outputs(layer["outputs"]),
+            "" if layer["line"] is None or layer["substep"] is not None else str(layer["line"]),
+        ]
+        for layer in layers[:_LAYERS]
+    ]
+    rest = _paragraph(f"And {len(layers) - _LAYERS:,} more.") if len(layers) > _LAYERS else ""
+    return _table(["", "layer", "inputs", "attributes", "result", "line"], rows) + rest
+
+
+def _outcome(step: Step | None) -> str:
+    if step is None or step["state"] != "converted":
+        return step["state"] if step else "waiting"
+    counts = Counter(layer["type"] for layer in step["layers"])
+    return ", ".join(name if count == 1 else f"{count} × {name}" for name, count in counts.items())
+
+
+def _outputs(tensors: Iterable[TensorType]) -> str:
+    return ", ".join(map(tensor_text, tensors))
+
+
+def _pairs(values: Mapping[str, str]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items())
+
+
+def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    def row(tag: str, cells: Sequence[str]) -> str:
+        return "<tr>" + "".join(f'<{tag} style="{_LEFT}">{escape(cell)}</{tag}>' for cell in cells) + "</tr>"
+
+    return (
+        f"<table><thead>{row('th', columns)}</thead><tbody>{''.join(row('td', each) for each in rows)}</tbody></table>"
+    )
+
+
+def _paragraph(text: str) -> str:
+    return f"<p>{escape(text)}</p>"
+
+
+def _pre(text: str) -> str:
+    return f'<pre style="margin:.6em 0;padding:.5em .8em;border-radius:6px;background:#8881">{escape(text)}</pre>'
+
+
+def _block(parts: Iterable[str]) -> str:
+    # The classes keep MathJax away from a dollar sign in the user's source line.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
