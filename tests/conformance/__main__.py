@@ -18,7 +18,7 @@ from tests.conformance import page, results, suite, worker
 def main():
     parser = argparse.ArgumentParser("python -m tests.conformance", description=__doc__)
     parser.add_argument("entries", nargs="?", default=".*", help="a regular expression for their whole names")
-    parser.add_argument("--dtypes", nargs="*", default=results.DTYPES, choices=results.DTYPES)
+    parser.add_argument("--dtypes", nargs="*", default=results.DTYPES, help="such as float32 int32 bfloat16")
     parser.add_argument("--samples", type=int, help="at most this many of each entry and dtype")
     parser.add_argument("--workers", type=int, default=max((os.cpu_count() or 1) // 2, 1))
     parser.add_argument("--results", type=Path, help="a folder that keeps results, so that a stopped run can go on")

@@ -27,7 +27,7 @@ def passes(record):
 def totals(records):
     """For each dtype: its entries with samples, those that pass on all of them, and the samples of each verdict."""
     rows = {}
-    for dtype in DTYPES:
+    for dtype in dict.fromkeys([*DTYPES, *(record["dtype"] for record in records)]):
         if own := [record for record in records if record["dtype"] == dtype and record["verdicts"]]:
             verdicts = sum((Counter(record["verdicts"]) for record in own), Counter())
             rows[dtype] = [len(own), sum(map(passes, own)), *(verdicts[verdict] for verdict in VERDICTS)]

@@ -72,6 +72,21 @@ def test_resizing(mode, backend):
     check_images(functions, backend, low=4)
 
 
+def test_a_long_cumulative_sum(backend):
+    functions = {"rows": lambda x: x.cumsum(1), "columns": lambda x: x.t().float().cumsum(0)}
+    first, *others = ([torch.randint(-9, 9, (2, length))] for length in (9000, 1, 2048, 50_000))
+    check_all(functions, first, backend, [{1: (1, 9000, 50_000)}], others)
+
+
+def test_a_tensor_that_is_empty_at_run_time(backend):
+    functions = {
+        "reduce": lambda x: (x.sum(0), x.mean(0), x.prod(0), x.sum(1), (x > 0).any(), (x > 0).all(0), x.amax(1)),
+        "along": lambda x: (x.softmax(0), x.cumsum(0), x.flip(0), x.roll(1, 0), *x.sort(0), F.layer_norm(x, [4])),
+        "grow": lambda x: (F.pad(x, (0, 0, 1, 1), value=2), torch.cat([x, x.new_ones(1, 4)]), x.t() @ x),
+    }
+    check_all(functions, [torch.randn(3, 4)], backend, [{0: (0, 3, 8)}], [[torch.randn(0, 4)], [torch.randn(5, 4)]])
+
+
 def test_sizes_that_pass_through_floats(backend):
     functions = {
         "sym_int": lambda x: x.new_ones(torch.sym_int(x.shape[0] * 1.5)),

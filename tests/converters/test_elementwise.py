@@ -118,3 +118,8 @@ def test_logic_with_a_constant_that_settles_it(dynamic, backend):
         "integers": lambda x: (x.long().isnan() & (x > 0), x.long().isfinite() | (x > 0), x.long() ^ 6),
     }
     check_all(functions, [torch.randn(3, 2) * 9], backend, dynamic)
+
+
+def test_a_transposed_convolution_in_bfloat16(backend):
+    inputs = [torch.randn(shape).bfloat16() for shape in ((1, 4, 5, 5), (4, 2, 2, 2))]
+    check_all({"up": lambda x, w: F.conv_transpose2d(x, w, stride=2)}, inputs, backend, rtol=2e-2, atol=2e-2)

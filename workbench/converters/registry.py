@@ -22,7 +22,7 @@ class Converter:
 
     @property
     def is_builtin(self) -> bool:
-        return getattr(self.function, "__module__", "").startswith("workbench.")
+        return str(getattr(_unwrapped(self.function), "__module__", "")).startswith("workbench.")
 
 
 class Registry:
@@ -96,11 +96,13 @@ def _known_ops() -> set[str]:
     return {name.replace("::", ".") for name in torch._C._dispatch_get_all_op_names()}
 
 
+def _unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
+    return _unwrapped(function.func) if isinstance(function, functools.partial) else function
+
+
 def code_of(function: Callable[..., Any]) -> Any:
     """The code that the view shows for a converter."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    return getattr(function, "__code__", None)
+    return getattr(_unwrapped(function), "__code__", None)
 
 
 EVERYWHERE = Registry()

@@ -87,9 +87,10 @@ def antialiased(x: Tensor, size: Sequence[Dim], scales: Scales, align_corners: b
         count = 2 * radius * ceil_divide(old, ops.maximum(new - align_corners, 1)) + 1
         taps = ops.maximum((centre - width * radius + 0.5).floor(), 0) + ops.arange(count)
         distance = (taps - centre + 0.5) / width
-        weights = ops.where(taps < old, _triangle(distance) if radius == 1 else _cubic(distance, -0.5), 0)
+        end = ops.minimum((centre + width * radius + 0.5).floor(), old)
+        weights = ops.where(taps < end, _triangle(distance) if radius == 1 else _cubic(distance, -0.5), 0)
         total = weights.sum(1, keepdim=True)
-        x = _blend(x, axis, taps, ops.where(total == 0, 0, weights / total))
+        x = _blend(x, axis, ops.minimum(taps, end - 1), ops.where(total == 0, 0, weights / total))
     return x
 
 
@@ -168,4 +169,5 @@ def grid_sample_volume(x: Tensor, grid: Tensor, interpolation: int, padding: int
         weights = (weights[..., None] * share[..., None, :]).flatten(-2)
     index = flat.flatten(1)[:, None].expand([-1, x.shape[1], -1])
     corners = x.flatten(2).gather(2, index).reshape([*x.shape[:2], *flat.shape[1:]])
-    return (corners * weights[:, None]).sum(-1).reshape([*x.shape[:2], *grid.shape[1:4]])
+    shares = ops.where(weights[:, None] == 0, 0, corners * weights[:, None])  # a NaN at the edge stays inside
+    return shares.sum(-1).reshape([*x.shape[:2], *grid.shape[1:4]])

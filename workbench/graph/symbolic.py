@@ -14,6 +14,7 @@ from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental import _config as symbolic_config
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
@@ -90,6 +91,7 @@ class Fakes:
     def __init__(self) -> None:
         self.env = ShapeEnv(duck_shape=False)
         self.mode = FakeTensorMode(shape_env=self.env, allow_non_fake_inputs=True)
+        self.mode.cache_enabled = False  # its keys cost more than they save on graphs this small
         self._ints: dict[Symbol, Any] = {}
         self._symbols: dict[sympy.Symbol, Symbol] = {}
 
@@ -113,7 +115,14 @@ class Fakes:
         `options` go to `make_fx`. Refuses a function that takes a different path elsewhere in the sizes' ranges.
         """
         symbolic = [self._ints[each] for each in self._symbols.values()]
-        with self.mode, enable_python_dispatcher(), torch.no_grad():
+        with (
+            self.mode,
+            enable_python_dispatcher(),
+            torch.no_grad(),
+            # Or PyTorch would look at the example's sizes to choose a CPU kernel or a short cut, and assume them.
+            symbolic_config.patch(backed_size_oblivious=True),
+            torch.backends.nnpack.flags(enabled=False),
+        ):
             # Each symbol is an argument too, since the tracer can compute only with sizes that it was given.
             traced = make_fx(lambda *given: function(*given[: len(args)]), **options)(*args, *symbolic)
         self.check_guards()

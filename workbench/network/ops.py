@@ -157,6 +157,8 @@ def _convolve(kind: str, inputs: Sequence[Any], shape: tuple[Dim, ...], *setting
     if x.rank == 3:  # and two spatial ones
         planar = [[*values, neutral] for values, neutral in zip(per_axis, (1, 0, 0, 1), strict=True)]
         return _convolve(kind, [x.unsqueeze(3), weight.unsqueeze(3), bias], (*shape, 1), *planar, groups).squeeze(3)
+    if kind == "Deconvolution" and x.dtype is torch.bfloat16:  # which does not build
+        return _convolve(kind, [x.widen(), weight, bias], shape, *settings).to(x.dtype)
     if not is_static([x.shape[1], *weight.shape]):
         raise Unsupported("TensorRT needs fixed channel counts and kernel sizes")
     names = ("stride_nd", "pre_padding", "post_padding", "dilation_nd")

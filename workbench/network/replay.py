@@ -92,7 +92,9 @@ class Refused(Unsupported):
 
 def plain(messages: Sequence[str]) -> str:
     """TensorRT's messages, without the places in its own source and the weights that it quotes."""
-    cleaned = (re.sub(r"\s*In \S+ at \S+:\d+|\{[-\d.e+, ]*\d\.\d[-\d.e+, ]*\}", "", message).strip() for message in messages)
+    cleaned = (
+        re.sub(r"\s*In \S+ at \S+:\d+|\{[-\d.e+, ]*\d\.\d[-\d.e+, ]*\}", "", message).strip() for message in messages
+    )
     return "\n".join(dict.fromkeys(cleaned)) or "it gave no reason"
 
 

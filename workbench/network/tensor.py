@@ -22,6 +22,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 HALVES = (torch.float16, torch.bfloat16)
 SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)
+_SCAN_BLOCK = 1024
 _COMPARISONS = ("EQUAL", "GREATER", "LESS")
 _ON_BOOLEANS = {"SUM": "OR", "MAX": "OR", "PROD": "AND", "MIN": "AND", "AND": "AND", "OR": "OR", "XOR": "XOR"}
 _KEEPS_INTEGERS = ("ABS", "NEG", "SIGN", "NOT", "RELU")
@@ -262,9 +263,20 @@ class Tensor(Value):
 
     def cumsum(self, dim: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
         x = self.as_number().with_rank(1)
+        if bounds(x.shape[dim])[1] > 8 * _SCAN_BLOCK and not exclusive and not reverse:
+            return x.movedim(dim, -1)._cumsum_in_blocks().movedim(-1, dim)
         inputs = [x, as_tensor(x.axis(dim))]
         total = emit("Cumulative", inputs, x.dtype, x.shape, op="SUM", exclusive=exclusive, reverse=reverse)
         return total.reshape(self.shape)
+
+    def _cumsum_in_blocks(self) -> Tensor:
+        """The layer gives each row to one block of threads, so a long row would leave the GPU mostly idle."""
+        rows, length = sizes.product(self.shape[:-1]), self.shape[-1]
+        blocks = sizes.maximum(sizes.ceil_divide(length, _SCAN_BLOCK), 1)
+        padded = self.reshape([rows, length]).slice([0, 0], [rows, blocks * _SCAN_BLOCK], mode="fill")
+        within = padded.reshape([rows, blocks, _SCAN_BLOCK]).cumsum(2)
+        totals = within + within[:, :, -1:].cumsum(1, exclusive=True)
+        return totals.flatten(1).narrow(1, 0, length).reshape(self.shape)
 
     def softmax(self, dim: int) -> Tensor:
         x = self.with_rank(2)  # as the layer needs
