@@ -18,7 +18,7 @@ from workbench.measure.distance import error
 from workbench.network import block
 from workbench.steps import arguments
 
-ARCHITECTURES = ("resnet", "convnext", "swin", "vit", "bert", "gpt2", "t5", "llama")
+ARCHITECTURES = ("unet", "vit", "swin_v2", "segformer", "bert", "gpt2", "t5", "llama")
 PRECISIONS = ("fp32", "fp16", "bf16")
 
 

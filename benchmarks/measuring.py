@@ -42,6 +42,7 @@ def main():
     parser.add_argument("jobs", nargs="*", default=[*(f"measure:{name}" for name in models.TUNED_ON), "diagnose:bert"])
     parser.add_argument("--traces", type=Path, help="a folder to save each trace in")
     arguments = parser.parse_args()
+    models.import_libraries()
     for job in arguments.jobs:  # each in a process of its own, in which TensorRT and CUDA start afresh
         process = multiprocessing.get_context("fork").Process(target=run, args=(job, arguments.traces))
         process.start()

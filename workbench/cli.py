@@ -105,10 +105,11 @@ def _open(arguments: argparse.Namespace) -> Conversion:
 
 def _read_arrays(path: Path) -> dict[str, Any]:
     import numpy as np
+    import torch
 
     try:
         with np.load(path) as arrays:
-            return dict(arrays)
+            return {name: torch.from_numpy(array) for name, array in arrays.items()}
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
         raise InputError(f"{path} is not an .npz file of numbers. Write one with numpy.savez(path, x=...).") from None
 

@@ -204,6 +204,8 @@ def _remedy(dtype: torch.dtype) -> str:
 def _inaccuracies(exam: Examination, tolerance: float) -> list[Finding]:
     """Where every step is right: the flipped choices and the roundings that carry the error."""
     flips = set(exam.attribution.flipped_by.values())
+    if exam.shares and sum(exam.shares.values()) < _NOTABLE_SHARE and not flips:
+        return [_largest_jump(exam)]
     ranked = sorted(exam.shares.items(), key=lambda item: -item[1])
     notable = [item for item in ranked if item[1] >= _NOTABLE_SHARE] or ranked[:1]
     named = {name for name, _ in notable}
@@ -228,6 +230,19 @@ def _inaccuracies(exam: Examination, tolerance: float) -> list[Finding]:
     first = _first_spoiled(exam) or exam.conversion[max(exam.errors, key=exam.errors.__getitem__)]
     remedy = _remedy(max((each.dtype for each in exam.judgements.values()), key=lambda dtype: torch.finfo(dtype).eps))
     return [Finding(first.name, "rounding", f"Rounding moved its input to where the op has no finite value. {remedy}")]
+
+
+def _largest_jump(exam: Examination) -> Finding:
+    """For an error that no gradient explains, as behind an op that has no derivative."""
+
+    def before(step: Step) -> float:
+        return max((exam.errors.get(each.name, 0.0) for each in step.node.all_input_nodes), default=0.0)
+
+    step = max(exam.steps, key=lambda step: exam.errors[step.name] / max(before(step), exam.tolerance / 10))
+    text = f"The error grows from {before(step):.1e} to {exam.errors[step.name]:.1e} here."
+    if judged := exam.judgements.get(step.name):
+        return Finding(step.name, "rounding", f"{text} The op is right for its inputs. {_remedy(judged.dtype)}")
+    return Finding(step.name, "converter", f"{text} PyTorch cannot run the op on the inputs that it is given.")
 
 
 def _tie(exam: Examination, step: Step, share: float | None) -> Finding:

@@ -27,6 +27,8 @@ from workbench.steps.step import Step
 if TYPE_CHECKING:
     from workbench.conversion import Conversion
 
+_NEVER_HEALTHY = 0.5  # an output error
+
 
 def gpu_units(c: Conversion) -> dict[torch.dtype, float]:
     """A kernel may keep parts of its work in its own dtype, and add up in another order than the emulator."""
@@ -132,11 +134,23 @@ class Examination:
 
     @cached_property
     def tolerance(self) -> float:
-        """For the outputs. Rounding errors add up like a random walk, so it grows with the root of their number."""
-        units = gpu_units(self.conversion) if self.on_gpu and flavour.allows_tf32() else UNITS
-        counts = Counter(each.dtype for each in self.judgements.values() if each.error)
-        walks = [ROUNDINGS * units[dtype] * math.sqrt(count + 16) for dtype, count in counts.items()]
-        return max(walks, default=ROUNDINGS * UNITS[torch.float32])
+        """For the outputs. Rounding errors add up like a random walk, so it grows with the root of their number.
+
+        A model that magnifies any small change gets more: a few times what merely storing its weights and inputs does.
+        """
+        units = gpu_units(self.conversion) if self.reference.device.type == "cuda" and flavour.allows_tf32() else UNITS
+        counts = Counter(each.dtype for each in self.judgements.values() if each.error) or {torch.float32: 0}
+        usual, dtype = max(
+            ((ROUNDINGS * units[dtype] * math.sqrt(count + 16), dtype) for dtype, count in counts.items()),
+            key=lambda each: each[0],
+        )
+        most = min(ROUNDINGS * usual, _NEVER_HEALTHY)
+        if not usual / 2 < self.error < most:
+            return min(usual, most)
+        stored = self.reference.program.weights | self.reference.inputs
+        rounded = {name: x.to(dtype) if x.is_floating_point() and x.ndim else x for name, x in stored.items()}
+        moved = error(Reference(self.reference.program, rounded, self.reference.device).run(), self.expected)
+        return min(max(usual, ROUNDINGS * moved), most) if math.isfinite(moved) else usual
 
     @cached_property
     def attribution(self) -> Attribution:

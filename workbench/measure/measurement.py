@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ from workbench.views.report import Report
 if TYPE_CHECKING:
     from workbench.conversion import Conversion
 
+_MOST_PARTS, _LEAST_STEPS = 2, 50
 _SMALLER = 4  # how much the chunks shrink after the GPU ran out of memory
 
 
@@ -51,7 +53,7 @@ def _emulate(c: Conversion, reference: Reference, tell: Callback) -> schema.Repo
     def start(network: Any, _: str) -> running.Run:
         return running.emulated(network, reference.device)
 
-    ops, tapped, expected = _errors(reference, [[step] for step in c.steps], start, tell, "Emulating")
+    ops, tapped, expected = _errors(reference, [[step] for step in c.steps], start, tell, all_at_once=True)
     data = _report(c, ops, error(tapped, expected))
     data["no_latency_reason"] = "Latency needs an NVIDIA GPU, and PyTorch sees none."
     if c.fallbacks:
@@ -82,15 +84,15 @@ def _on_gpu(
     c: Conversion, reference: Reference, footprint: budgets.Footprint, room: int, budget: int | None, tell: Callback
 ) -> schema.Report:
     device, weights = reference.device, budgets.weight_bytes(c.network.layers)
-    chunks = footprint.chunks(room)
+    all_at_once = footprint.total + weights <= room
+    chunks = _side_by_side(c.steps) if all_at_once else footprint.chunks(room)
     with running.engines(c, device) as engines:
-        whole = engines.start_whole() if footprint.total + weights <= room else None
-        ops, tapped, expected = _errors(reference, chunks, engines.start, tell, "Building engines")
+        whole = engines.start_whole() if all_at_once else None
+        ops, tapped, expected = _errors(reference, chunks, engines.start, tell, all_at_once)
         data = _report(c, ops, error(tapped, expected))
         data["errors_from"], data["device"] = "gpu", torch.cuda.get_device_name(device)
-        if len(chunks) > 1:
+        if not all_at_once:
             data["notes"].append(f"Measured in {len(chunks)} chunks, to stay within {budgets.text(room)}.")
-            budgets.release()
         if budget is not None and weights > budget:
             data["no_latency_reason"] = (
                 f"The whole engine holds {budgets.text(weights)} of weights, and `memory` is {budgets.text(budget)}."
@@ -106,15 +108,23 @@ def _on_gpu(
     return data
 
 
+def _side_by_side(steps: Sequence[Step]) -> list[Sequence[Step]]:
+    """TensorRT compiles one engine's kernels on about two cores, so with more cores, more engines finish sooner."""
+    count = max(1, min(_MOST_PARTS, (os.cpu_count() or 1) // 4, len(steps) // _LEAST_STEPS))
+    return [steps[len(steps) * part // count : len(steps) * (part + 1) // count] for part in range(count)]
+
+
 def _errors(
-    reference: Reference, chunks: Sequence[Sequence[Step]], start: Start, tell: Callback, label: str
+    reference: Reference, chunks: Sequence[Sequence[Step]], start: Start, tell: Callback, all_at_once: bool
 ) -> tuple[list[schema.OpMeasurement], list[Any], list[Any]]:
     errors, done, total = OpErrors(reference, start), 0, 2 * len(reference.program.ops) + 1
+    for chunk in chunks if all_at_once else ():
+        errors.prepare(chunk)
     for chunk in chunks:
-        tell(done, total, label)
+        tell(done, total, "Building engines" if reference.device.type == "cuda" else "Emulating")
         for step in errors.measure(chunk):
             tell(done := done + 1, total, step.name)
-        if len(chunk) > 1 < len(chunks):
+        if not all_at_once:
             budgets.release()
     return errors.ops, *errors.outputs()
 

@@ -99,7 +99,7 @@ class Engines:
 @contextmanager
 def engines(c: Conversion, device: torch.device) -> Iterator[Engines]:
     """TensorRT cannot be stopped in the middle of a build, so leaving waits for those that have begun."""
-    pool = ThreadPoolExecutor(4, thread_name_prefix="workbench-build")
+    pool = ThreadPoolExecutor(9, thread_name_prefix="workbench-build")
     try:
         yield Engines(c, device, pool)
     finally:

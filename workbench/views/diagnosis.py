@@ -91,4 +91,5 @@ class StepCheck:
     def __repr__(self) -> str:
         head = f"{self.step} ({self.op}) " + ("is right" if self.ok else f"fails, cause: {self.cause}")
         where = "emulated" if self.emulated else "on the GPU"
-        return f"{head}. {self.reason or f'Its error is {self.error:.1e} ({where}), and {self.tolerance:.1e} is tolerated'}."
+        figures = f"Its error is {self.error:.1e} ({where}), and {self.tolerance:.1e} is tolerated"
+        return f"{head}. {self.reason or figures}."

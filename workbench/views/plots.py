@@ -152,9 +152,8 @@ def _draw_errors(axes: Axes, values: list[float], colour: str, label: str, joine
 
 def _finish_errors(axes: Axes, title: str) -> None:
     drawn = [y for line in axes.lines if line.get_transform() is axes.transData for y in np.asarray(line.get_ydata())]
-    low, high = min(drawn, default=1e-8), max(drawn, default=1e-3)
-    # Errors far below the usual ones would flatten the rest.
-    low = max(low, float(np.median(drawn or [low])) / 300) / 1.5
+    usual, high = float(np.median(drawn or [1e-7])), max(drawn, default=1e-3)
+    low = min((y for y in drawn if y > usual / 300), default=usual) / 1.5  # far smaller ones would flatten the rest
     axes.set_yscale("log")
     axes.set_ylim(10 ** math.floor(math.log10(low)), high * max(3, (high / low) ** 0.25))
     axes.yaxis.set_major_formatter("{x:.0e}")

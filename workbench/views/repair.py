@@ -31,13 +31,14 @@ class Repair:
     def summary(self) -> list[str]:
         names = f": {display.some([name for name, *_ in self.kept], 8)}" if self.kept else ""
         where = "on the GPU" if self.latencies_ms else "emulated"
+        errors = " to ".join(f"{each:.2g}" for each in self.errors)
         cost = "Their cost in latency needs an NVIDIA GPU to measure."
         if self.latencies_ms:
             before, after = self.latencies_ms
             cost = f"The latency goes from {before:.3g} ms to {after:.3g} ms ({after / before - 1:+.0%})."
         return [
             f"{len(self.kept)} of {self.total} ops run in float32{names}.",
-            f"The output error goes from {self.errors[0]:.2g} to {self.errors[1]:.2g} ({where}), within {self.tolerance:g}.",
+            f"The output error goes from {errors} ({where}), within {self.tolerance:g}.",
             cost,
         ]
 
