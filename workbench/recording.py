@@ -48,7 +48,7 @@ def record(conversion: Conversion) -> schema.TraceData:
     failed: schema.Failure | None = None
     if failure is not None:
         key = add_code(failure.converter, code)
-        failed = {"name": failure.name, "message": _without_folders(failure.reason), "code": key, "line": failure.line}
+        failed = {"name": failure.name, "message": without_folders(failure.reason), "code": key, "line": failure.line}
     return {
         "format": schema.FORMAT,
         "version": schema.VERSION,
@@ -90,7 +90,7 @@ def record_step(step: Step, code: dict[str, schema.Code]) -> schema.Step:
     if step.precision:
         data["precision"] = step.precision
     if step.note:
-        data["note"] = _without_folders(step.note)
+        data["note"] = without_folders(step.note)
     if step.previous_layers is not None:
         data["previous_layers"] = [_record_layer(layer) for layer in step.previous_layers]
     return data
@@ -120,15 +120,15 @@ def _source(compiled: Any, filename: str) -> schema.Code | None:
         return None
     indent = lines[0][: -len(lines[0].lstrip())]
     text = "".join(line.removeprefix(indent) for line in lines).rstrip()
-    return {"name": compiled.co_name, "file": _file_name(filename), "first_line": first, "text": text}
+    return {"name": compiled.co_name, "file": file_name(filename), "first_line": first, "text": text}
 
 
-def _file_name(path: str) -> str:
+def file_name(path: str) -> str:
     name = PureWindowsPath(path).name  # knows both separators
     return "cell" if re.fullmatch(r"\d+\.py|<ipython-input.*", name) else name
 
 
-def _without_folders(message: str) -> str:
+def without_folders(message: str) -> str:
     return _FOLDERS.sub("", message)
 
 
@@ -148,9 +148,9 @@ def _record_node(node: fx.Node, program: Program, value: Any) -> schema.Node:
         "op": op,
         "module": module,
         "module_type": module_type,
-        "source": line and {"file": _file_name(line.file), "line": line.line, "text": line.text},
+        "source": line and {"file": file_name(line.file), "line": line.line, "text": line.text},
         "inputs": [each.name for each in node.all_input_nodes],
-        "arguments": {name: _text(argument) for name, argument in arguments.items()},
+        "arguments": {name: as_text(argument) for name, argument in arguments.items()},
         "outputs": [tensor_type(spec) for spec in types],
     }
     results = value if isinstance(value, list | tuple) else [value]
@@ -170,7 +170,7 @@ def _record_layer(layer: Layer) -> schema.Layer:
     data: schema.Layer = {
         "name": layer.name,
         "type": layer.type,
-        "attributes": {name: _text(value) for name, value in attributes.items() if value is not None},
+        "attributes": {name: as_text(value) for name, value in attributes.items() if value is not None},
         "inputs": [value.name for value in layer.operands],
         "outputs": [{"name": value.name, **tensor_type(value)} for value in layer.outputs],
         "line": layer.line,
@@ -198,12 +198,12 @@ def _record_stages(conversion: Conversion) -> list[schema.Stage]:
     return _stages[conversion][1]
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     """A node goes by its name, and a tensor by its type alone."""
     if isinstance(value, list | tuple):
-        text = f"[{', '.join(map(_text, value[:_MAX_TEXT]))}]"
+        text = f"[{', '.join(map(as_text, value[:_MAX_TEXT]))}]"
     elif isinstance(value, Mapping):
-        text = ", ".join(f"{name}={_text(each)}" for name, each in value.items())
+        text = ", ".join(f"{name}={as_text(each)}" for name, each in value.items())
     elif isinstance(value, torch.Tensor):
         text = str(Spec(value.dtype, tuple(value.shape)))
     elif isinstance(value, torch.dtype):

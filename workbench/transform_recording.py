@@ -54,7 +54,7 @@ def _step(step: Rewrite, kind: str, code: dict[str, schema.Code]) -> schema.Step
         "substeps": [{"op": op, "code": recording.add_code(rule, code)} for op, rule in step.substeps],
     }
     if step.note:
-        data["note"] = recording._without_folders(step.note)
+        data["note"] = recording.without_folders(step.note)
     return data
 
 
@@ -77,14 +77,14 @@ def _tensor(value: Value) -> schema.LayerTensor:
 
 
 def _attributes(op: Op) -> dict[str, str]:
-    return {name: recording._without_folders(text) for name, text in op.attributes.items()}
+    return {name: recording.without_folders(text) for name, text in op.attributes.items()}
 
 
 def _call_arguments(op: Op) -> dict[str, str]:
     """Those that are no tensors."""
     given = named(op.params["target"], *filled((op.params["args"], op.params["kwargs"]), op.inputs))
     plain = {name: each for name, each in given.items() if each is not None and not _holds_values(each)}
-    return {name: recording._text(each) for name, each in plain.items() if name != "device"}
+    return {name: recording.as_text(each) for name, each in plain.items() if name != "device"}
 
 
 def _holds_values(argument: Any) -> bool:
@@ -141,7 +141,7 @@ def _op_node(op: Op, inputs: list[str], phase: str | None, kind: str) -> schema.
     node = _node("op", op.name, op.primitive, inputs, op.outputs)
     node["module"], node["module_type"] = where.module, where.module_type
     if line is not None:
-        node["source"] = {"file": recording._file_name(line.file), "line": line.line, "text": line.text}
+        node["source"] = {"file": recording.file_name(line.file), "line": line.line, "text": line.text}
     node["arguments"] = {str(i): each.name for i, each in enumerate(op.inputs)} | _attributes(op)
     if where.derived_from:
         node["derived_from"] = where.derived_from

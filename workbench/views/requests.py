@@ -1,4 +1,4 @@
-"""What a view may ask of a live conversion. A handler takes the session and the request's parameters, and gives JSON."""
+"""What a view may ask of a live conversion. A handler takes the session and the parameters, and gives JSON."""
 
 from __future__ import annotations
 
