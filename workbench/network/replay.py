@@ -124,7 +124,9 @@ class Replay:
         made = self._constant(layer) if layer.type == "Constant" else self._make(layer)
         if made is None:
             raise Refused(layer, messages)
-        made.name, made.metadata = layer.name, layer.step
+        made.name = layer.name
+        if layer.type != "Constant" and not layer.is_shape:  # those are shared, and name only their first step
+            made.metadata = layer.step
         for position, value in enumerate(layer.outputs):
             self.tensors[value.name] = made.get_output(position)
 
