@@ -12,43 +12,43 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.conformance import page, results, suite, worker
+from tests.conformance import results, worker
 
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.conformance", description=__doc__)
-    parser.add_argument("entries", nargs="?", default=".*", help="a regular expression for their whole names")
+    parser.add_argument("entries", nargs="*", default=[".*"], help="regular expressions for their whole names")
     parser.add_argument("--dtypes", nargs="*", default=results.DTYPES, help="such as float32 int32 bfloat16")
     parser.add_argument("--samples", type=int, help="at most this many of each entry and dtype")
     parser.add_argument("--workers", type=int, default=max((os.cpu_count() or 1) // 2, 1))
     parser.add_argument("--results", type=Path, help="a folder that keeps results, so that a stopped run can go on")
     parser.add_argument("--gpu", action="store_true", help="run the engines too; without it they are only built")
     parser.add_argument("--no-build", action="store_true", help="use the emulator alone")
-    parser.add_argument("--start", choices=multiprocessing.get_all_start_methods(), help="how workers start")
     options = parser.parse_args()
     backends = ["emulator", *(["gpu"] if options.gpu else [] if options.no_build else ["build"])]
-    suite.entries()  # once, for all the workers that are forked
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["WORKBENCH_CACHE"] = scratch
+        os.environ |= {"WORKBENCH_CACHE": scratch, "TORCH_CPP_LOG_LEVEL": "ERROR"}
         folder = options.results or Path(scratch, "results")
         folder.mkdir(parents=True, exist_ok=True)
         for path in results.unfinished(folder):
             path.unlink()
         job = folder, options.entries, options.dtypes, options.samples, backends
-        _work(multiprocessing.get_context(options.start), options.workers, job)
+        _work(options.workers, job)
         records = results.read(folder)
     print(results.summary(records))
-    if options.entries == ".*" and not options.samples and set(options.dtypes) == set(results.DTYPES):
+    if options.entries == [".*"] and not options.samples and set(options.dtypes) == set(results.DTYPES):
+        from tests.conformance import page
+
         page.PATH.write_text(page.text(records), encoding="utf-8")
     return any(record["faults"] for record in records)
 
 
-def _work(context, count, job):
+def _work(count, job):
     """Starts a new worker whenever one crashes, and blames the entry that it was at."""
     folder, running = job[0], {}
 
     def start():
-        process = context.Process(target=worker.work, args=job, daemon=True)
+        process = multiprocessing.Process(target=worker.work, args=job, daemon=True)
         process.start()
         running[process.sentinel] = process, len(results.read(folder))
 

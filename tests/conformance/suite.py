@@ -11,7 +11,6 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.utils import _pytree as pytree
@@ -26,12 +25,8 @@ _BATCH = 48
 
 @functools.cache
 def entries():
-    # The import freezes PyTorch's backend flags, which other tests set. It would also start CUDA, which forbids forks.
-    with (
-        getattr(torch.backends, "__allow_nonbracketed_mutation")(),
-        mock.patch("torch.cuda.is_available", lambda: False),
-        mock.patch("torch.accelerator.is_available", lambda: False),
-    ):
+    # The import freezes PyTorch's backend flags, which other tests set.
+    with getattr(torch.backends, "__allow_nonbracketed_mutation")():
         from torch.testing._internal.common_methods_invocations import op_db
     return {entry.full_name: entry for entry in op_db}
 
@@ -158,7 +153,7 @@ def _difference(sample, actual):
     if len(actual) != len(sample.expected):
         return f"{len(actual)} results, for {len(sample.expected)}"
     for position, (ours, theirs) in enumerate(zip(actual, sample.expected, strict=True)):
-        ours, theirs = (torch.as_tensor(float("nan") if x is None else x) for x in (ours, theirs))
+        ours, theirs = (torch.as_tensor(float("nan") if x is None else x).cpu() for x in (ours, theirs))
         if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
             return f"result {position} is {ours.dtype}{list(ours.shape)}, for {theirs.dtype}{list(theirs.shape)}"
         if re.match(r"(new_)?empty", sample.entry):  # its values are undefined

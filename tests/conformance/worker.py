@@ -7,17 +7,17 @@ import tempfile
 import time
 from collections import Counter
 
-import torch
 
-from tests.conformance import suite
+def work(folder, patterns, dtypes, limit, backends):
+    import torch  # only here, so that the workers need not wait for their parent to import it
 
+    from tests.conformance import suite
 
-def work(folder, pattern, dtypes, limit, backends):
     torch.set_num_threads(1)
     os.environ["WORKBENCH_CACHE"] = tempfile.mkdtemp(dir=os.environ["WORKBENCH_CACHE"])
     gpu = torch.cuda.get_device_name() if "gpu" in backends else None
     for dtype in dtypes:
-        for name in filter(re.compile(pattern).fullmatch, suite.entries()):
+        for name in (name for pattern in patterns for name in filter(re.compile(pattern).fullmatch, suite.entries())):
             path = folder / f"{name}@{dtype}.json"
             record = {"entry": name, "dtype": dtype, "gpu": gpu, "torch": torch.__version__, "limit": limit}
             try:

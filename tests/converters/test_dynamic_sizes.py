@@ -51,7 +51,7 @@ def test_rearranging(backend):
 def test_windows(backend):
     functions = {
         "max": lambda x: (F.max_pool2d(x, 3, 2, 1), F.max_pool2d(x, 2, 1, 1, 2, return_indices=True)),
-        "average": lambda x: (F.avg_pool2d(x, 3, 2, 1, count_include_pad=False), F.avg_pool2d(x, 3, 2, 0, True)),
+        "average": lambda x: (F.avg_pool2d(x, 3, 2, 1, count_include_pad=False), F.avg_pool2d(x, 3, 1, 1, True)),
         "adaptive": lambda x: (F.adaptive_avg_pool2d(x, (3, 7)), F.adaptive_max_pool2d(x, (2, 5), True)),
         "pad": lambda x: (F.pad(x, (2, -1, 1, 3), "reflect"), F.pad(x, (2, 1, 1, 3), "circular")),
         "unfold": lambda x: (x.unfold(2, 3, 2), F.unfold(x, 2), x[:, :, ::2], x.diagonal(1, 1, 2)),

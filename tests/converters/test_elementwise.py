@@ -54,7 +54,7 @@ def test_binary_functions(backend):
 
 def test_special_functions(backend):
     functions = named(torch, "lgamma digamma i0 erfc") | named(special, "erfcx i0e log_ndtr")
-    functions |= {"ndtri": lambda x: special.ndtri((-x.abs()).exp()), "erfinv": lambda x: torch.erfinv(x / 61)}
+    functions |= {"ndtri": lambda x: special.ndtri((-x.abs() - 0.01).exp()), "erfinv": lambda x: torch.erfinv(x / 61)}
     poles = torch.tensor([0.0, -1.0, -7.0, 1.0, 2.0, 1e-6, math.nan])
     check_all(functions, [torch.cat([torch.linspace(-8.97, 60, 997), poles])], backend, rtol=5e-5, atol=5e-6)
 

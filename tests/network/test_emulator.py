@@ -7,7 +7,7 @@ import torch
 
 from tests.support import assert_same
 from workbench.graph.sizes import Symbol
-from workbench.network import emulator, ops, replay
+from workbench.network import emulator, loops, ops, replay
 from workbench.network.block import Block, size_sources
 from workbench.network.layers import Network
 from workbench.network.tensor import Tensor, elementwise, emit
@@ -103,16 +103,16 @@ CASES = {
     "Constant": lambda big, h, p, **_: [big + 2**40, h * 0.5, p & ops.as_tensor([True, False, False, True])],
     "Convolution": lambda x, w, **_: [ops.convolution(x, w, w[:, 0, 0, 0], [2, 1], [1, 0], [2, 1], [1, 2], 2)],
     "Cumulative": lambda x, big, **_: [x.cumsum(2), big.cumsum(1), big.cumsum(1, exclusive=True, reverse=True)],
-    "Deconvolution": lambda x, w, **_: [ops.deconvolution(x, w, None, [2, 1], [1, 0], [0, 1], [1, 2], 2)],
+    "Deconvolution": lambda x, w, **_: [
+        ops.deconvolution(x, w, None, a, [1, 0], [0, 1], b, 2) for a, b in (([2, 1], [1, 1]), ([1, 1], [1, 2]))
+    ],
     "ElementWise": elementwises,
     "Fill": lambda rows, **_: [ops.arange(N), ops.arange(N + 1, torch.int32)],
     "Gather": lambda x, big, at, **_: [x.take(2, at), big.gather(1, at)],
     "GridSample": grid_samples,
     "MatrixMultiply": lambda x, y, h, **_: [x @ y.transpose(2, 3), ops.matmul(h, h, transpose_b=True).to(h.dtype)],
     "Normalization": lambda x, y, h, **_: [ops.normalize(each, 2, y[0, 0], y[1, 0], 0.1) for each in (x, h)],
-    "Pooling": lambda x, **_: [
-        ops.pool(kind, x, [3, 2], [2, 1], [1, 1], counts) for kind in ("MAX", "AVERAGE") for counts in (False, True)
-    ],
+    "Pooling": lambda x, **_: [ops.pool(kind, x, [3, 2], [2, 1], [1, 1]) for kind in ("MAX", "AVERAGE")],
     "Reduce": lambda x, big, i, **_: [
         *(x.reduce(op, [1, 3], keepdim=op == "SUM") for op in ("SUM", "PROD", "MAX", "MIN", "AVG")),
         *(big.reduce(op, 1) for op in ("SUM", "MAX", "MIN")),
@@ -134,6 +134,17 @@ CASES = {
 }
 
 
+def running_sums(rows, odd, **_):
+    def step(row, states):
+        return [states[0] + row, states[1] * row.activation("TANH")]
+
+    (forwards, last), (backwards, _) = (loops.scan(step, rows, [rows[0], odd[3:]], back) for back in (False, True))
+    return [forwards, backwards, *last]
+
+
+CASES["Loop"] = running_sums
+
+
 def recorded(kind):
     given = inputs()
     tensors = {name: Tensor(name, x.dtype, SHAPES.get(name, tuple(x.shape))) for name, x in given.items()}
@@ -143,7 +154,7 @@ def recorded(kind):
 
 
 def test_no_layer_type_is_left_out():
-    assert CASES.keys() == emulator.MEANINGS.keys() == {"Constant", *replay._MAKERS}
+    assert CASES.keys() == emulator.MEANINGS.keys() == {"Constant", "Loop", *replay._MAKERS}
 
 
 @pytest.mark.parametrize("kind", CASES)

@@ -43,6 +43,8 @@ def div(a: Tensor, b: Operand) -> Tensor:
 def power(x: Operand, exponent: Operand) -> Tensor:
     """Small whole powers are products. The POW layer takes only floats, so integers are multiplied out too."""
     dtype = result_type(x, exponent)
+    if isinstance(exponent, Tensor) and exponent.constant is not None and not exponent.rank:
+        exponent = exponent.constant.tensor.item()
     if not dtype.is_floating_point:
         return _integer_power(as_tensor(x, dtype).as_number(), exponent).to(dtype)
     if isinstance(x, int | float) and x == 2:
@@ -57,7 +59,7 @@ def power(x: Operand, exponent: Operand) -> Tensor:
 
 def _integer_power(x: Tensor, exponent: Operand) -> Tensor:
     """By repeated squaring."""
-    if isinstance(exponent, int):
+    if isinstance(exponent, int) and exponent >= 0:
         if exponent < 2:
             return x if exponent else ops.full(x.shape, 1, x.dtype)
         even = _integer_power(x * x, exponent // 2)

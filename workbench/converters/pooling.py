@@ -63,11 +63,11 @@ class Sliding:
         return ops.minimum(self.starts + self.window, self.size + margin) - ops.maximum(self.starts, -margin)
 
 
-def _pool(kind: str, x: Tensor, axes: Sequence[Sliding], count_padding: bool = True) -> Tensor:
+def _pool(kind: str, x: Tensor, axes: Sequence[Sliding]) -> Tensor:
     """The layer rounds sizes down, so for ceil mode the padding is written out, with room for the last window."""
     window, stride, padding = zip(*((axis.window, axis.stride, axis.padding) for axis in axes), strict=True)
     if not axes[0].ceil_mode:
-        return ops.pool(kind, x, window, stride, padding, count_padding)
+        return ops.pool(kind, x, window, stride, padding)
     lead = x.shape[: -len(axes)]
     size = [*lead, *((axis.count - 1) * axis.stride + axis.window for axis in axes)]
     x = x.slice([0] * len(lead) + [-pad for pad in padding], size, mode="fill", fill=-math.inf if kind == "MAX" else 0)
@@ -134,10 +134,10 @@ def _register(count: int) -> None:
         axes = Sliding.over(x, count, window, stride or window, padding, [1], ceil_mode=ceil_mode)
         if not x.is_float:
             raise Unsupported("TensorRT averages only floats")
-        if not ceil_mode and not divisor:
-            return _pool("AVERAGE", x, axes, padded)
+        if not ceil_mode and not divisor and (padded or not any(padding)):
+            return _pool("AVERAGE", x, axes)
         held = divisor or math.prod(axis.covered(padded).along(i, count) for i, axis in enumerate(axes))  # type: ignore[type-var]
-        return _pool("AVERAGE", x.widen(), axes) * (math.prod(axis.window for axis in axes) / held)
+        return _pool("AVERAGE", x, axes) * (math.prod(axis.window for axis in axes) / held)
 
     @converter(f"aten.adaptive_max_pool{count}d.default")
     def adaptive_max_pool(x: Tensor, size: Sequence[Dim]) -> tuple[Tensor, Tensor]:

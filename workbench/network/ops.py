@@ -168,26 +168,20 @@ def _convolve(kind: str, inputs: Sequence[Any], shape: tuple[Dim, ...], *setting
     return emit(kind, operands, x.dtype, shape, **sized, **attributes)
 
 
-def pool(
-    kind: str,
-    x: Tensor,
-    window: Sequence[int],
-    stride: Sequence[int],
-    padding: Sequence[int],
-    count_padding: bool = True,
-) -> Tensor:
-    """One Pooling layer, "MAX" or "AVERAGE", over the last one to three axes. It rounds sizes down."""
+def pool(kind: str, x: Tensor, window: Sequence[int], stride: Sequence[int], padding: Sequence[int]) -> Tensor:
+    """One Pooling layer, "MAX" or "AVERAGE", over the last one to three axes.
+
+    It rounds sizes down, and an average counts the padding: the setting that leaves it out is not always heeded.
+    """
     if x.rank == len(window) + 1:  # the layer needs a batch axis
-        return pool(kind, x.unsqueeze(0), window, stride, padding, count_padding).squeeze(0)
+        return pool(kind, x.unsqueeze(0), window, stride, padding).squeeze(0)
     if len(window) == 1:  # and two spatial ones
-        return pool(kind, x.unsqueeze(3), [*window, 1], [*stride, 1], [*padding, 0], count_padding).squeeze(3)
+        return pool(kind, x.unsqueeze(3), [*window, 1], [*stride, 1], [*padding, 0]).squeeze(3)
     spans = zip(x.shape[2:], window, stride, padding, strict=True)
     shape = (*x.shape[:2], *((size + 2 * pad - span) // step + 1 for size, span, step, pad in spans))
     names = ("window_size_nd", "stride_nd", "padding_nd")
     attributes = {name: tuple(map(int, values)) for name, values in zip(names, (window, stride, padding), strict=True)}
-    return emit(
-        "Pooling", [x], x.dtype, shape, type=kind, **attributes, average_count_excludes_padding=not count_padding
-    )
+    return emit("Pooling", [x], x.dtype, shape, type=kind, **attributes, average_count_excludes_padding=False)
 
 
 def normalize(x: Tensor, count: int, scale: Tensor, shift: Tensor, epsilon: float) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 
 from workbench.errors import Unsupported
 from workbench.graph.sizes import Size
-from workbench.network import flavour
+from workbench.network import flavour, loops
 from workbench.network.layers import HOST_LAYERS, Layer, Network, Value
 
 _PATTERNS_KEPT = 4096
@@ -121,6 +121,8 @@ class Replay:
                 tensor.set_dimension_name(axis, str(dim))
 
     def add(self, layer: Layer, messages: Sequence[str]) -> None:
+        if layer.type == "Loop":
+            return loops.add(self, layer, messages)
         made = self._constant(layer) if layer.type == "Constant" else self._make(layer)
         if made is None:
             raise Refused(layer, messages)

@@ -77,7 +77,7 @@ class _Work:
             return _item(node, values)
         given: Any = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
         if self._can_fold(node.target, given, node.meta["spec"]):
-            return _fold(node.target, *map_aggregate((node.args, node.kwargs), lambda a: _as_in_graph(a, values)))
+            return _fold(node, *map_aggregate((node.args, node.kwargs), lambda a: _as_in_graph(a, values)))
         args, kwargs = map_aggregate((node.args, node.kwargs), lambda argument: self._prepare(argument, values))
         return self._attempt(node.target, args, kwargs, self.expected(), may_fall_back=self.settings.fallback)
 
@@ -234,7 +234,7 @@ class _Work:
         self.block.substep = len(self.substeps)
         self.substeps.append(Substep(op_name(node.target), None))
         if self._can_fold(node.target, given, node.meta["spec"]):
-            return _fold(node.target, args, kwargs)
+            return _fold(node, args, kwargs)
         if may_fall_back:
             return self._attempt(node.target, args, kwargs, node.meta["spec"], may_fall_back=True)
         return self._convert(node.target, args, kwargs, node.meta["spec"])
@@ -268,7 +268,7 @@ def _as_in_graph(argument: Any, values: Mapping[fx.Node, Any]) -> Any:
     return value.to(spec.dtype) if isinstance(value, Tensor) and isinstance(spec, Spec) else value
 
 
-def _fold(target: Any, args: Any, kwargs: Any) -> Any:
+def _fold(node: fx.Node, args: Any, kwargs: Any) -> Any:
     """An op on constants is computed by PyTorch now."""
     constants: list[Any] = []
     map_aggregate((args, kwargs), lambda a: constants.append(a.constant) if isinstance(a, Tensor) else None)
@@ -280,7 +280,10 @@ def _fold(target: Any, args: Any, kwargs: Any) -> Any:
     )
     is_weight = any(each.is_weight for each in constants)
     with torch.no_grad():
-        result = target(*args, **kwargs)
+        result = node.target(*args, **kwargs)  # type: ignore[operator]
+    made = [each for each in (result if isinstance(result, list | tuple) else [result]) if torch.is_tensor(each)]
+    if any(_kind(each.dtype) != _kind(spec.dtype) for each, spec in zip(made, specs(node), strict=False)):
+        raise Unsupported("PyTorch traced it with another dtype than it computes")
     return map_aggregate(result, lambda a: Tensor.of(literal(a, is_weight)) if isinstance(a, torch.Tensor) else a)
 
 
