@@ -2,7 +2,6 @@ import pytest
 import torch
 from torch import nn
 
-import workbench as wb
 from tests.support import check
 
 LAYERS = {
@@ -31,6 +30,7 @@ def test_cells(backend):
     check(nn.GRUCell(3, 4), (torch.randn(2, 3), torch.randn(2, 4)), backend)
 
 
-def test_too_many_steps_are_refused_at_once():
-    with pytest.raises(wb.ConversionError, match="up to 4096 in all its layers, and has 100000"):
-        wb.convert(nn.GRU(3, 4).eval(), torch.randn(5, 2, 3), {"input": {0: (1, 5, 100_000)}})
+def test_a_long_sequence_is_one_loop(backend):
+    model, dynamic = nn.GRU(3, 4).eval(), {"input": {0: (1, 5, 100_000)}}
+    conversion = check(model, torch.randn(5, 2, 3), backend, dynamic, [torch.randn(300, 2, 3)])
+    assert [layer.type for layer in conversion.network.layers].count("Loop") == 1

@@ -1,16 +1,15 @@
-"""LSTM, GRU and plain recurrent layers, written out step by step."""
+"""LSTM, GRU and plain recurrent layers, as loops in the engine."""
 
 from collections.abc import Callable, Sequence
 
+from workbench.converters.linear import linear
 from workbench.converters.registry import converter
 from workbench.errors import Unsupported
-from workbench.graph.sizes import bounds
-from workbench.network import ops
-from workbench.network.tensor import Tensor, as_tensor
+from workbench.network import loops, ops
+from workbench.network.tensor import Tensor
 
 # From the input's and the state's share of the gates, and the old state, to the new state.
 Cell = Callable[[Tensor, Tensor, Sequence[Tensor]], list[Tensor]]
-MOST_STEPS = 4096
 
 
 def lstm_cell(from_input: Tensor, from_state: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
@@ -43,8 +42,6 @@ def _recurrent(op: str, cell: Cell) -> None:
         x, ways = x.transpose(0, 1) if batch_first else x, 1 + bidirectional
         if train and dropout:
             raise Unsupported("dropout between its layers is random in training mode; call model.eval() first")
-        if (steps := bounds(x.shape[0])[1] * layers * ways) > MOST_STEPS:
-            raise Unsupported(f"it is written out step by step, up to {MOST_STEPS} in all its layers, and has {steps}")
         starts, each, ends = [start] if isinstance(start, Tensor) else start, len(weights) // (layers * ways), []
         for layer in range(layers):
             runs = [
@@ -65,26 +62,15 @@ _recurrent("rnn_relu", lambda a, b, _: [(a + b).activation("RELU")])
 def _run(
     cell: Cell, x: Tensor, state: list[Tensor], weights: Sequence[Tensor], has_biases: bool, backwards: bool
 ) -> tuple[Tensor, list[Tensor]]:
-    """One direction of one layer. A dynamic length runs to its maximum, and the spare steps leave the state alone."""
+    """One direction of one layer. The inputs' share of the gates is one large product, before the loop."""
     input_weight, state_weight, *rest = weights
     input_bias, state_bias, *projection = rest if has_biases else (None, None, *rest)
-    shortest, longest = bounds(length := x.shape[0])
-    from_inputs = _linear(x, input_weight, input_bias)
-    from_inputs = from_inputs.slice([0, 0, 0], from_inputs.shape_with(0, longest), mode="fill")
-    outputs = {}
-    for time in reversed(range(longest)) if backwards else range(longest):
-        new = cell(from_inputs[time], _linear(state[0], state_weight, state_bias), state)
-        new[0] = _linear(new[0], projection[0], None) if projection else new[0]
-        if time >= shortest:
-            is_real = as_tensor(length) > time
-            new = [ops.where(is_real, *pair) for pair in zip(new, state, strict=True)]
-        state, outputs[time] = new, new[0]
-    return ops.stack([outputs[time] for time in range(longest)]).narrow(0, 0, length), state
 
+    def step(from_input: Tensor, state: list[Tensor]) -> list[Tensor]:
+        hidden, *memory = cell(from_input, linear(state[0], state_weight, state_bias), state)
+        return [linear(hidden, projection[0], None) if projection else hidden, *memory]
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    product = ops.matmul(x, weight, transpose_b=True).to(x.dtype)
-    return product if bias is None else product + bias
+    return loops.scan(step, linear(x, input_weight, input_bias), state, backwards)
 
 
 def _gates(x: Tensor, count: int) -> list[Tensor]:
