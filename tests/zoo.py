@@ -151,7 +151,7 @@ ZOO = {
     "llama_with_cache": ("transformers", _llama_with_cache),
     "mistral": _language("MistralForCausalLM", **_DECODER),
     "qwen3": _language("Qwen3ForCausalLM", head_dim=16, **_DECODER),
-    "gemma2": _hugging_face("Gemma2ForCausalLM", _text, head_dim=16, sliding_window=8, **_DECODER),
+    "gemma2": _language("Gemma2ForCausalLM", head_dim=16, sliding_window=8, **_DECODER),
     "t5": _hugging_face(
         "T5ForConditionalGeneration", _with_answer(_text), d_model=64, d_ff=128, num_layers=2, vocab_size=512
     ),

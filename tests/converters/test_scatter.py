@@ -122,7 +122,7 @@ def test_writing_through_views(backend):
 def test_embedding_bag(backend, mode):
     def model(weight, index, offsets, shares):
         return (
-            F.embedding_bag(index, weight, offsets, mode=mode, padding_idx=2),
+            F.embedding_bag(index, weight, offsets, mode=mode, padding_idx=-1),
             F.embedding_bag(index, weight, offsets, mode=mode, include_last_offset=True),
             F.embedding_bag(index.reshape(-1, 3), weight, mode=mode),
             F.embedding_bag(index, weight, offsets, mode="sum", per_sample_weights=shares),

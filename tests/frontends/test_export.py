@@ -74,6 +74,7 @@ REFUSED = {
     r"test_export.py:\d+.*x / len.*only where x.size\(\)\[0\] is 4": lambda x: x / len(x),
     r"test_export.py:\d+.*numpy": lambda x: torch.from_numpy(x.numpy()),
     r"result 0 is a Box that holds tensors": lambda x: Box(x),
+    r"sparse or nested tensor": lambda x: x * torch.ones(1).to_sparse().to_dense(),
 }
 
 

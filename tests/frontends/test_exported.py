@@ -52,7 +52,7 @@ def test_its_guards_hold(exported, sizes):
 def test_other_examples_must_fit(exported):
     (x, rest), kwargs = arguments()
     given = {"x": x, "rest_0": rest} | kwargs
-    assert torch.equal(wb.open(exported[1], given).program.examples["x"], x)
+    assert torch.equal(wb.open(exported[1], given | {"x": x.numpy()}).program.examples["x"], x)
     with pytest.raises(wb.InputError, match="'negate' was fixed at True"):
         wb.open(exported[1], given | {"negate": False})
     with pytest.raises(wb.InputError, match="'extra' is not nested"):

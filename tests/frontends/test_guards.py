@@ -72,6 +72,15 @@ def test_a_range_past_a_threshold_is_refused():
         wb.open(lambda x: x + 1 if x.shape[0] > 5 else x, ones(8), ANY)
 
 
+@pytest.mark.parametrize("example", [11, 4])
+def test_a_slice_may_be_longer_than_the_axis(example):
+    def model(x):
+        return x[:, -7:] * 2, x[None, ..., :5].flatten(), x[0, 3:]
+
+    others = [torch.randn(2, size) for size in (1, 4, 7, 20)]
+    check(model, torch.randn(2, example), "emulator", {"x": {1: (1, 20)}}, others)
+
+
 def test_resizing_by_a_fraction_at_any_size():
     def model(x):
         return nn.functional.interpolate(x, scale_factor=1.5) + nn.functional.interpolate(x, scale_factor=1.5)

@@ -136,8 +136,10 @@ def test_a_plain_plan(backend, tmp_path):
     assert (tmp_path / "plan").stat().st_size > model.weight.nbytes
     if backend == "gpu":
         trt = flavour.tensorrt()
-        engine = (runtime := trt.Runtime(flavour.logger())).deserialize_cuda_engine((tmp_path / "plan").read_bytes())
-        context, given, result = engine.create_execution_context(), x.cuda(), torch.empty(2, 512, device="cuda")
+        with flavour.exact_fp32():  # TensorRT for RTX wants NVIDIA_TF32_OVERRIDE as it was for the build
+            runtime = trt.Runtime(flavour.logger())
+            engine = runtime.deserialize_cuda_engine((tmp_path / "plan").read_bytes())
+            context, given, result = engine.create_execution_context(), x.cuda(), torch.empty(2, 512, device="cuda")
         context.set_tensor_address("input", given.data_ptr())
         context.set_tensor_address("output:0", result.data_ptr())
         assert context.execute_async_v3(torch.cuda.current_stream().cuda_stream)

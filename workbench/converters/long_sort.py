@@ -11,7 +11,6 @@ from workbench.network.tensor import Tensor
 
 # Merging this many runs leaves each element at most its square from its place, which must be within half a row.
 _MOST_RUNS = math.isqrt(TOPK_LIMIT // 2) - 1
-_COUNTING_BLOCK = 2048
 
 
 def long_argsort(x: Tensor, dim: int, descending: bool) -> Tensor:
@@ -29,7 +28,7 @@ def long_argsort(x: Tensor, dim: int, descending: bool) -> Tensor:
     key, tie = _sort(
         [_padded(key, math.inf if x.is_float else torch.iinfo(key.dtype).max), _padded(tie, 2 * span)], span
     )
-    distinct = count_up(key != key.slice([0, -1], key.shape, mode="clamp")).to(torch.int64)
+    distinct = (key != key.slice([0, -1], key.shape, mode="clamp")).cumsum(1).to(torch.int64)
     [both] = _sort([distinct * (3 * span) + tie], span)
     return (both.narrow(1, 0, length) % span).reshape(x.shape).movedim(-1, dim)
 
@@ -42,17 +41,6 @@ def sort_indices(index: Tensor) -> tuple[Tensor, Tensor]:
         both = _padded(both, torch.iinfo(torch.int64).max)
     both = _sort([both], span)[0].narrow(1, 0, length)
     return both // span, both % span
-
-
-def count_up(marks: Tensor) -> Tensor:
-    """How many in a row are true, up to each place. It counts in blocks, as one long row leaves a GPU mostly idle."""
-    rows, length = marks.shape
-    if bounds(length)[1] <= 4 * _COUNTING_BLOCK:
-        return marks.cumsum(1)
-    blocks = maximum(ceil_divide(length, _COUNTING_BLOCK), 1)
-    padded = marks.as_number().slice([0, 0], [rows, blocks * _COUNTING_BLOCK], mode="fill")
-    within = padded.reshape([rows, blocks, _COUNTING_BLOCK]).cumsum(2)
-    return (within + within[:, :, -1:].cumsum(1, exclusive=True)).flatten(1).narrow(1, 0, length)
 
 
 def _layout(longest: int) -> tuple[int, int, int]:

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from workbench.converters.indexing import join_indices, wrapped
-from workbench.converters.long_sort import count_up
 from workbench.converters.registry import converter
 from workbench.converters.segments import COMBINE, combine_rows, overwrite
 from workbench.graph.sizes import Dim, product
@@ -111,7 +110,7 @@ def _put_where(x: Tensor, axis: int, mask: Tensor, values: Tensor, accumulate: b
     merged = x.reshape([*x.shape[:axis], mask.numel, *x.shape[axis + mask.rank :]])
     values = _with_rank(values, merged.rank)
     if (count := values.shape[axis]) != 1:
-        turn = ops.minimum(ops.maximum(count_up(mask.along(1, 2)).flatten() - 1, 0), count)
+        turn = ops.minimum(ops.maximum(mask.flatten().cumsum(0) - 1, 0), count)
         spare = ops.full(values.shape_with(axis, 1), 0, x.dtype)  # something to read where there are no values
         values = ops.concat([values, spare], axis).take(axis, turn)
     return ops.where(mask.along(axis, merged.rank), merged + values if accumulate else values, merged).reshape(x.shape)
@@ -128,7 +127,14 @@ def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
     return index_put(x.flatten(), [index.flatten()], source.flatten(), accumulate).reshape(x.shape)
 
 
-@converter("aten.embedding_bag", "aten._embedding_bag.default", "aten._embedding_bag_forward_only.default")
+@converter("aten.embedding_bag.padding_idx")
+def embedding_bag_from_end(weight: Tensor, *arguments: Any) -> list[Any]:
+    """Only this overload lets `padding_idx` count from the end."""
+    padding_idx = None if arguments[-1] is None else int(arguments[-1] % weight.shape[0])
+    return embedding_bag(weight, *arguments[:-1], padding_idx=padding_idx)  # type: ignore[misc]
+
+
+@converter("aten.embedding_bag.default", "aten._embedding_bag.default", "aten._embedding_bag_forward_only.default")
 def embedding_bag(
     weight: Tensor,
     index: Tensor,

@@ -48,6 +48,9 @@ def combine_rows(count: Dim, index: Tensor, rows: Tensor, how: str, is_sorted: b
         is_mine = ops.arange(count).along(0, 3) == index.along(1, 3)
         mine = ops.where(is_mine, rows, neutral)
         return mine.amax(1) if how == "amax" else mine.amin(1) if how == "amin" else mine.reduce(how.upper(), 1)
+    if min(bounds(size)[0] for size in index.shape) <= 0:  # kernels go wrong on no rows, so add a neutral one
+        index = index.slice([0, 0], [maximum(size, 1) for size in index.shape], mode="fill")
+        rows = rows.slice([0, 0], rows.shape_with(0, index.numel), mode="fill", fill=neutral)
     if not is_sorted:
         index, order = sort_indices(index)
         rows = rows.take(0, (order + ops.arange(index.shape[0]).along(0, 2) * index.shape[1]).flatten())

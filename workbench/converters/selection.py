@@ -2,7 +2,6 @@
 
 import torch
 
-from workbench.converters.long_sort import count_up
 from workbench.converters.registry import converter
 from workbench.converters.segments import combine_rows, overwrite
 from workbench.errors import Unsupported
@@ -15,7 +14,7 @@ from workbench.network.tensor import Tensor, as_tensor, broadcast_shapes
 def packed(mask: Tensor, room: Dim) -> tuple[Tensor, Tensor]:
     """The flat positions of the true elements, at the front of a vector of fixed length, and their number."""
     mask = mask.flatten()
-    turn = count_up(mask.unsqueeze(0)).flatten() - 1
+    turn = mask.cumsum(0) - 1
     place = ops.where(mask & (turn < room), turn, room)  # the rest go to a spare place
     buffer = overwrite(ops.full([room + 1], 0), 0, place, ops.arange(mask.numel))
     return buffer.narrow(0, 0, room), mask.sum()

@@ -32,11 +32,7 @@ class Call:
         by_name = isinstance(inputs, Mapping)
         args = () if by_name else tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
         arguments = _name(function, args, dict(inputs) if by_name else {})
-        tensors = {
-            name: pytree.tree_map_only(_is_foreign, lambda array: as_tensor("", array), value)
-            for name, value in arguments.items()
-        }
-        call = cls(function, tensors, len(args))
+        call = cls(function, {name: as_tensors(value) for name, value in arguments.items()}, len(args))
         refuse_opaque({f"The input {name!r}": leaf for name, leaf in call.leaves().items()})
         return call
 
@@ -115,6 +111,11 @@ def refuse_opaque(leaves: Mapping[str, Any]) -> None:
                 f"{label} is a {kind} that holds tensors. Use a tuple or dict, or register the class: "
                 f"torch.export.register_dataclass({kind}) for a dataclass."
             )
+
+
+def as_tensors(argument: Any) -> Any:
+    """With PyTorch's tensors in place of NumPy's and Paddle's."""
+    return pytree.tree_map_only(_is_foreign, lambda array: as_tensor("", array), argument)
 
 
 def _is_foreign(value: Any) -> bool:

@@ -29,9 +29,9 @@ from workbench.graph.program import Program
 class _Flat(nn.Module):
     """The model with a flat boundary, so that its own nesting and names need no support from export."""
 
-    def __init__(self, call: Call, seen: watch.Watch) -> None:
+    def __init__(self, call: Call, seen: watch.Watch, clamp_slices: bool) -> None:
         super().__init__()
-        self.model = call.function
+        self.model, self.clamp_slices = call.function, clamp_slices
         leaves = list(call.leaves().values())
         results: list[pytree.TreeSpec] = []
 
@@ -48,25 +48,35 @@ class _Flat(nn.Module):
         self.run, self.result_nesting = run, lambda: results[-1]
 
     def forward(self, tensors: list[torch.Tensor]) -> list[Any]:
-        with fx_traceback.preserve_node_meta(), gradients.RecordGradients(), source_lines.RecordLines():
+        with (
+            fx_traceback.preserve_node_meta(),
+            gradients.RecordGradients(),
+            source_lines.RecordLines(self.clamp_slices),
+        ):
             return self.run(iter(tensors))
 
 
 def load(model: Callable[..., Any], inputs: Any, dynamic: Any) -> Program:
+    """Two remedies make graphs less plain, so each is tried only after a failure that it may cure."""
     try:
-        return _load(model, inputs, dynamic, follow=False)
-    except _SmallExample as first:
-        try:
-            return _load(model, inputs, dynamic, follow=True)
-        except _SmallExample:
-            raise InputError(f"{first}\nAn example whose dynamic sizes are all 2 or more may help.") from first
+        return _load(model, inputs, dynamic, follow=False, clamp_slices=False)
+    except InputError as error:
+        first = error
+    is_small = isinstance(first, _SmallExample)
+    is_narrow = "so narrow its range" in str(first)
+    for follow, clamp_slices in [(True, False)] * is_small + [(False, True)] * is_narrow + [(True, True)] * is_small:
+        with contextlib.suppress(InputError):
+            return _load(model, inputs, dynamic, follow, clamp_slices)
+    if is_small:
+        raise InputError(f"{first}\nAn example whose dynamic sizes are all 2 or more may help.") from first.__cause__
+    raise first
 
 
 class _SmallExample(InputError):
     """Tracing failed, and it had to enlarge the example first."""
 
 
-def _load(model: Callable[..., Any], inputs: Any, dynamic: Any, follow: bool) -> Program:
+def _load(model: Callable[..., Any], inputs: Any, dynamic: Any, follow: bool, clamp_slices: bool) -> Program:
     owner = getattr(model, "__self__", model)
     if isinstance(owner, nn.Module):
         _refuse_training(owner)
@@ -85,7 +95,7 @@ def _load(model: Callable[..., Any], inputs: Any, dynamic: Any, follow: bool) ->
         {axis: _export_dim(asked.get((name, axis)), given) for axis, given in axes[name].items()} for name in examples
     ]
     traced = _for_tracing(list(examples.values()), shapes, follow)
-    flat = _Flat(call, seen := watch.Watch())
+    flat = _Flat(call, seen := watch.Watch(), clamp_slices)
     if owner is not model and isinstance(owner, nn.Module):
         flat.model = owner
     names = {(name, axis): getattr(dim, "root", dim).__name__ for name, dims in zip(examples, shapes, strict=True)

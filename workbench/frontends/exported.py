@@ -19,7 +19,7 @@ from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError
 from workbench.frontends import functional, gradients, guards, items, layouts, recurrent, source_lines
-from workbench.frontends.call import Call
+from workbench.frontends.call import Call, as_tensors
 from workbench.frontends.ranges import MAX_SIZE, OPEN_RANGE_GROWTH, Range
 from workbench.graph import sizes
 from workbench.graph.program import Origin, Program, SourceLine, Spec, op_name
@@ -71,7 +71,7 @@ def load(exported: ExportedProgram, name: str, inputs: Any) -> Program:
     given = dict(zip(names, args, strict=False)) | kwargs
     if given.keys() != set(names) or len(args) > len(names):
         raise InputError(f"The exported program takes ({', '.join(names)}).")
-    call = Call(lambda: None, {name: given[name] for name in names}, positional)
+    call = Call(lambda: None, {name: as_tensors(given[name]) for name in names}, positional)
     _refuse_other_arguments(exported, call)
     boundary = Boundary(call.nestings, call.leaves(), exported.call_spec.out_spec, saved_guards=_saved(exported, names))
     return to_program(exported, name, boundary)
@@ -146,8 +146,6 @@ def to_program(exported: ExportedProgram, name: str, boundary: Boundary, root: s
             "origin": node.meta.get("origin") or _origin(node, root),
             "spec": translate.spec(node.meta.get("val")),
         }
-        if "embedding_bag" in str(node.target) and isinstance(node.meta["spec"], list):
-            node.meta["spec"][1:] = [None] * 3  # these serve only gradients, and their shapes depend on the device
 
     leaves = tuple(
         _input(name, inputs[name].meta["spec"]) if name in inputs else Fixed(name, leaf)

@@ -12,6 +12,7 @@ from torch import fx
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 
+from workbench.errors import InputError
 from workbench.frontends import branches, gradients
 
 aten = torch.ops.aten
@@ -83,6 +84,8 @@ def make_functional(graph: fx.Graph) -> bool:
             aliases.clear()
         for value in pytree.tree_leaves(node.meta.get("val")):
             if isinstance(value, torch.Tensor):
+                if value.layout is not torch.strided or value.is_nested:
+                    raise InputError(f"{node.name} is a sparse or nested tensor, and TensorRT has only dense ones.")
                 sharing[StorageWeakRef(value.untyped_storage())].append(node)
     return True
 

@@ -35,7 +35,7 @@ def from_export(graph: fx.Graph, saved: Iterable[sympy.Basic], known: Mapping[sy
     values = (node.meta.get("val") for node in graph.nodes)
     if (fake := next((x for x in values if hasattr(x, "fake_mode")), None)) is not None:
         env = fake.fake_mode.shape_env
-        formulas += [env.replace(guard.expr) for guard in env.guards] if env else []
+        formulas += [env.replace(guard.expr) for guard in env.guards if not _is_about_layout(guard)] if env else []
     # PyTorch's own code takes sizes 0 and 1 for the general case, so its conditions may speak of sizes from 2 up.
     exact, general = Sizes(known), Sizes({theirs: sizes.maximum(ours, 2) for theirs, ours in known.items()})
     guards = []
@@ -47,6 +47,12 @@ def from_export(graph: fx.Graph, saved: Iterable[sympy.Basic], known: Mapping[sy
             else:
                 guards.append(Guard(sizes.maximum(holds, holds_in_general), _text(formula, known)))
     return [guard for guard in guards if bounds(guard.holds)[0] < 1]
+
+
+def _is_about_layout(guard: Any) -> bool:
+    """PyTorch asks if a clamped slice is contiguous, which it is where it is the whole axis. The graph is the same."""
+    is_clamped = any(type(each).__name__ in ("Min", "Max") for each in sympy.preorder_traversal(guard.expr))
+    return is_clamped and (isinstance(guard.expr, sympy.Ne) or "contiguous" in str(guard.sloc.framework_loc))
 
 
 def from_branches(

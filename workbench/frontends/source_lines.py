@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.fx import traceback as fx_traceback
 
-from workbench.frontends import recurrent
+from workbench.frontends import recurrent, slices
 from workbench.graph.program import SourceLine
 
 _TORCH = str(Path(torch.__file__).parent)
@@ -27,8 +27,9 @@ _FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n +(?!File ")(.*))?')
 class RecordLines(torch.overrides.TorchFunctionMode):
     """Export keeps only the frames of methods named `forward`, which loses functions and helpers."""
 
-    def __init__(self) -> None:
+    def __init__(self, clamp_slices: bool) -> None:
         super().__init__()
+        self._clamp_slices = clamp_slices
         self._outermost = sys._getframe(1)
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -47,6 +48,8 @@ class RecordLines(torch.overrides.TorchFunctionMode):
             file, line, name = chosen
             text = f'File "{file}", line {line}, in {name}\n    {linecache.getline(file, line).strip()}\n'
             fx_traceback.set_stack_trace([text])
+        if func is torch.Tensor.__getitem__ and self._clamp_slices:
+            args = (args[0], slices.clamped(*args))
         return recurrent.stand_in(func, args)(*args, **(kwargs or {}))
 
 
