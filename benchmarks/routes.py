@@ -1,11 +1,12 @@
 """The ways from a module to a TensorRT engine that are compared: ours, Torch-TensorRT's, and ONNX with its parser.
 
-Making a route does its imports, which are not timed. All three add up float16 matrix products in float32 only where
-`exact` says so: the ONNX route has no such setting.
+Making a route does its imports, which are not timed. Torch-TensorRT is told to add up float16 matrix products in
+float32, as the workbench does. It has no such setting for convolutions, and the ONNX route has none at all.
 """
 
 import copy
 import os
+import tempfile
 from pathlib import Path
 
 import torch
@@ -22,8 +23,8 @@ class Workbench:
 
         self.wb, self.convert = wb, wb.convert
 
-    def compile(self, model, x):
-        self.conversion = self.convert(model, x)
+    def compile(self, model, x, **options):
+        self.conversion = self.convert(model, x, **options)
         return self.conversion.build()
 
     def edit(self, model, x):
@@ -47,21 +48,19 @@ class Workbench:
 class TorchTensorRT:
     name = "torch-tensorrt"
 
-    def __init__(self, cache: Path, exact: bool = True) -> None:
+    def __init__(self, cache: Path) -> None:
         os.environ["TMPDIR"] = str(cache)
-        import tempfile
-
         tempfile.tempdir = str(cache)  # where it keeps its kernel, timing and engine caches
         import torch_tensorrt
 
-        self.torch_tensorrt, self.exact = torch_tensorrt, exact
+        self.torch_tensorrt = torch_tensorrt
 
     def compile(self, model, x):
         self.exported = torch.export.export(model, (x,))
         return self._compile(x)
 
     def _compile(self, x):
-        return self.torch_tensorrt.dynamo.compile(self.exported, inputs=[x], min_block_size=1, use_fp32_acc=self.exact)
+        return self.torch_tensorrt.dynamo.compile(self.exported, inputs=[x], min_block_size=1, use_fp32_acc=True)
 
     def edit(self, model, x):
         """The same change through its converter registry. The export is reused."""
@@ -96,8 +95,8 @@ class Onnx:
     name = "onnx"
 
     def __init__(self, cache: Path) -> None:
-        import onnxscript  # noqa: F401
         import tensorrt_rtx
+        import torch.onnx._internal.exporter._compat  # noqa: F401
 
         self.trt, self.cache = tensorrt_rtx, cache
 

@@ -20,6 +20,7 @@ import tempfile
 import threading
 import time
 import traceback
+import warnings
 from pathlib import Path
 
 import torch
@@ -104,6 +105,9 @@ def cold(route, folder, name):
 def warm(route, folder, name):
     model, x, _ = prepare(name, 8)
     yield {"warm_s": first_result(route, model, x)[0]}
+    if isinstance(route, routes.Workbench) and name == "resnet50":  # as the peers add up convolutions
+        engine = route.compile(model, x, accumulate="fp16")
+        yield {"ms_adding_in_fp16": milliseconds(lambda: engine(x), folder)}
     model, x, _ = prepare(name, 1)
     yield {f"batch1_{key}": value for key, value in latencies(route, route.compile(model, x), x, folder).items()}
 
@@ -155,6 +159,7 @@ def run_job(job, route_name, name, root, cores):
     os.sched_setaffinity(0, cores)
     os.environ["CUDA_CACHE_PATH"] = str(folder / "driver")
     torch.set_num_threads(len(cores))
+    warnings.simplefilter("ignore")
     with (root / "results.jsonl").open("a", buffering=1) as results, torch.no_grad():
         try:
             for found in job(ROUTES[route_name](folder), folder, name):

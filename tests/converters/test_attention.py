@@ -33,7 +33,7 @@ def test_a_float32_mask_stays_finite_in_float16(backend):
     def masked(q, keep):
         return attend(q, q, q, (1 - keep.float()) * torch.finfo(torch.float32).min)
 
-    q, keep = torch.randn(1, 2, 4, 8), torch.tensor([[1, 1, 0, 0], [0, 0, 0, 0]]).repeat(2, 1)
+    q, keep = torch.randn(1, 2, 4, 16), torch.tensor([[1, 1, 0, 0], [0, 0, 0, 0]]).repeat(2, 1)
     check(masked, (q, keep), backend, precision="fp16", atol=5e-3, rtol=5e-3)
 
 
@@ -43,3 +43,11 @@ def test_long_products_add_up_in_float32(backend, dtype):
     exact = F.linear(x.double(), weight.double())
     run, device = runner(wb.convert(lambda x: F.linear(x, weight), x), backend)
     assert (run(x.to(device)).cpu() - exact).norm() < 1.1 * (exact.to(dtype) - exact).norm()
+
+
+@pytest.mark.parametrize("width", [8, 512, pytest.param(64, marks=pytest.mark.gpu)])
+def test_large_float16_scores_are_not_rounded(width):
+    q, k, v = (torch.randn(3, 2, 2, 128, width) * 4).half()
+    exact = attend(q.double(), k.double(), v.double())
+    run, device = runner(wb.convert(attend, (q, k, v)), "gpu" if torch.cuda.is_available() else "emulator")
+    assert (run(*(x.to(device) for x in (q, k, v))).cpu() - exact).norm() < 6e-4 * exact.norm()

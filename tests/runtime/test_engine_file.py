@@ -135,6 +135,7 @@ def test_a_plain_plan(backend, tmp_path):
     assert wb.convert(model, x).build().save_plan(tmp_path / "plan") == ["output:0"]
     assert (tmp_path / "plan").stat().st_size > model.weight.nbytes
     if backend == "gpu":
+        wb.convert(model, x).build()(x.cuda())  # first, or TensorRT would settle on TF32 for the tests that follow
         trt = flavour.tensorrt()
         with flavour.exact_fp32():  # TensorRT for RTX wants NVIDIA_TF32_OVERRIDE as it was for the build
             runtime = trt.Runtime(flavour.logger())

@@ -89,6 +89,21 @@ def test_a_hundred_conversions_hold_no_gpu_memory():
     assert allocated_after(2) == allocated_after(100)
 
 
+def test_float32_stays_exact_with_warm_caches_and_after_a_float16_engine():
+    code = """
+import os, torch, workbench as wb
+x = torch.randn(512, 512, device="cuda")
+for y in (x.half(), x):
+    result = wb.convert(lambda x: (x @ x).relu(), y).build()(y)
+exact = (x.double() @ x.double()).relu()
+print(float((result - exact).norm() / exact.norm()), os.environ.get("NVIDIA_TF32_OVERRIDE"))
+"""
+    for _ in ("cold", "warm"):
+        error, variable = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+        assert float(error) < 2e-5
+        assert variable == "None"
+
+
 def test_after_other_code_has_run_tensorrt_tf32_is_refused():
     code = """
 import contextlib, torch, tensorrt_rtx, workbench as wb

@@ -26,6 +26,8 @@ def attention(
         raise Unsupported("attention dropout is random; call model.eval() first")
     if enable_gqa:
         k, v = _repeat_heads(k, q), _repeat_heads(v, q)
+    if not _fuses(q):
+        q, k, v = q.widen(), k.widen(), v.widen()
     scores = (q * _scale(q.shape[-1], scale)) @ k.transpose(-1, -2)
     if is_causal:
         scores = ops.where(ops.arange(q.shape[-2]).unsqueeze(1) < ops.arange(k.shape[-2]), -math.inf, scores)
@@ -36,6 +38,11 @@ def attention(
     # A query that may see nothing gives zeros, where softmax gives NaN.
     sees_something = (mask if mask.dtype is torch.bool else mask != -math.inf).any(-1, keepdim=True)
     return result if _always(sees_something) else ops.where(sees_something, result, as_tensor(0, result.dtype))
+
+
+def _fuses(q: Tensor) -> bool:
+    """The fused kernel keeps its scores in float32. Separate layers would round them to half, or overflow."""
+    return q.rank == 4 and isinstance(q.shape[-1], int) and q.shape[-1] in range(16, 257, 8)
 
 
 def _scale(width: Dim, given: float | None) -> Operand:

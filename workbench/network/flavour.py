@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import importlib
 import os
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +19,6 @@ TOPK_LIMIT = 3840
 _MODULES = ("tensorrt", "tensorrt_rtx")
 _TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"
 _listeners: dict[int, list[list[str]]] = {}  # by thread
-_imported_by_others = False
 _thread = threading.local()
 
 
@@ -44,10 +42,13 @@ def allows_tf32() -> bool:
 
 
 class _ExactFp32:
-    """TensorRT for RTX ignores its TF32 flag and heeds only a variable. PyTorch heeds it too, so it is put back."""
+    """TensorRT for RTX ignores its TF32 flag and heeds only a variable. PyTorch heeds it too, so it is put back.
+
+    Some of TensorRT's libraries read it once, at whichever call first needs them, so every call that may goes in here.
+    """
 
     def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
+        self._lock, self._users = threading.Condition(), 0
         self._before: str | None = None
 
     def __enter__(self) -> None:
@@ -63,25 +64,25 @@ class _ExactFp32:
             self._users -= 1
             if self._users:
                 return
+            self._lock.notify_all()
             if self._before is None:
                 os.environ.pop(_TF32_VARIABLE, None)
             else:
                 os.environ[_TF32_VARIABLE] = self._before
 
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """The user's own setting, whatever other threads do. A plan loads only under the one that it was built with."""
+        with self._lock:
+            self._lock.wait_for(lambda: not self._users)
+            yield
+
 
 exact_fp32 = functools.cache(_ExactFp32)
 
 
-def may_have_run_before() -> bool:
-    """Whether other code had TensorRT first, in which case it may have settled on TF32 already."""
-    tensorrt()
-    return _imported_by_others
-
-
 @functools.cache
 def tensorrt() -> Any:
-    global _imported_by_others
-    _imported_by_others = module_name() in sys.modules
     try:
         with exact_fp32():
             return importlib.import_module(module_name())
@@ -178,5 +179,4 @@ def new_context(engine: Any, kernels: bytes | None, has_fp32_products: bool) -> 
         if kernels:
             cache.deserialize(kernels)
         config.set_runtime_cache(cache)
-    with exact_fp32():
-        return engine.create_execution_context(config), cache
+    return engine.create_execution_context(config), cache

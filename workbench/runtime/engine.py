@@ -62,13 +62,12 @@ class Engine:
             between = ", ".join(stage.step for stage in stages if isinstance(stage, Layer)) or "nothing"
             raise InputError(f"A plan is one engine, and this has {len(plans)}, with {between} outside. Use save().")
         [plan] = plans
-        if plan.weights:
-            if plan.self_contained is None:
-                raise InputError("This loaded engine keeps weights outside its plan. Write the plan from c.build().")
-            plan = plan.self_contained()
+        if plan.plain is None:
+            raise InputError("A plain plan is built afresh, which a loaded engine cannot do. Write it from c.build().")
+        data = plan.plain()
         try:
             with replacing(Path(path).expanduser()) as partial:
-                partial.write_bytes(plan.data)
+                partial.write_bytes(data)
         except OSError as error:
             raise InputError(f"Cannot write {os.fspath(path)}: {error.strerror}.") from None
         names = {value.name: name for value, name in zip(plan.outputs, plan.output_names, strict=True)}

@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -32,24 +33,24 @@ class Plan:
     output_names: tuple[str, ...]  # in the engine
     weights: dict[str, torch.Tensor] = field(default_factory=dict)  # further inputs, the same in every call
     has_fp32_products: bool = True
-    # Builds it again with `weights` inside, for a runtime that knows nothing of them.
-    self_contained: Callable[[], Plan] | None = None
+    # Builds it again for a runtime that knows nothing of us: with `weights` inside, and no TF32 setting of ours.
+    plain: Callable[[], Any] | None = None
 
 
 def build(network: Network, names: dict[str, str]) -> Plan:
     """`names` gives some outputs a name other than their value's."""
     light, outside = weights.separate(network)
+    constants = (layer for layer in light.layers if layer.type == "Constant")
+    inside = {layer.outputs[0].name: _on_host(layer.attributes["weights"].tensor) for layer in constants}
     inputs, outputs = tuple(network.inputs.values()), tuple(network.outputs.values())
     named = {names.get(value.name, value.name): value for value in outputs}
-    plan = Plan(_cached(light, named), inputs, outputs, tuple(named), outside, _has_fp32_products(network))
-    if not outside:
-        return plan
 
-    def self_contained() -> Plan:
-        whole = Network([_holding(layer, outside) for layer in network.layers], network.outputs)
-        return replace(plan, data=_serialize(whole, named), weights={})
+    def plain() -> Any:
+        whole = Network([_holding(layer, outside | inside) for layer in network.layers], network.outputs)
+        return _serialize(whole, named, flavour.exact_fp32().suspended())
 
-    return replace(plan, self_contained=self_contained)
+    data = _cached(light, named, inside)
+    return Plan(data, inputs, outputs, tuple(named), outside, _has_fp32_products(network), plain)
 
 
 def _holding(layer: Layer, copies: dict[str, torch.Tensor]) -> Layer:
@@ -73,14 +74,17 @@ def _has_fp32_products(network: Network) -> bool:
     )
 
 
-def _cached(network: Network, outputs: dict[str, Value]) -> Any:
-    constants = {layer: layer.attributes["weights"].tensor for layer in network.layers if layer.type == "Constant"}
-    # Read once, so that the key and the plan hold the same values.
-    on_host = {layer.outputs[0].name: tensor.contiguous().cpu() for layer, tensor in constants.items()}
+def _on_host(constant: torch.Tensor) -> torch.Tensor:
+    """A copy, so that the key and every build see the same values when the model's change."""
+    return constant.to("cpu", memory_format=torch.contiguous_format, copy=True)
+
+
+def _cached(network: Network, outputs: dict[str, Value], on_host: dict[str, torch.Tensor]) -> Any:
     key = _fingerprint(network, outputs, list(on_host.values()))
     if (data := cache.read(key)) is None:
         start = time.perf_counter()
-        data = _serialize(Network([_holding(layer, on_host) for layer in network.layers], network.outputs), outputs)
+        held = Network([_holding(layer, on_host) for layer in network.layers], network.outputs)
+        data = _serialize(held, outputs, flavour.exact_fp32())
         if time.perf_counter() - start > _WORTH_CACHING:
             cache.write(key, memoryview(data))
     return data
@@ -90,7 +94,7 @@ def _fingerprint(network: Network, outputs: dict[str, Value], constants: list[to
     """All that TensorRT is given. Converters reach the plan only through the layers that they emit."""
 
     def digest(tensor: torch.Tensor) -> bytes:
-        return hashlib.sha256(tensor.reshape(-1).view(torch.uint8).numpy()).digest() if tensor.numel() else b""
+        return hashlib.sha256(tensor.reshape(-1).view(torch.uint8).numpy().data).digest() if tensor.numel() else b""
 
     with ThreadPoolExecutor() as pool:
         digests = [pool.submit(digest, each) if each.numel() > 1 << 16 else digest(each) for each in constants]
@@ -113,7 +117,7 @@ def _own_code() -> str:
     return cache.key([Path(file or "").read_bytes() for file in (__file__, replay.__file__, flavour.__file__)])
 
 
-def _serialize(network: Network, outputs: dict[str, Value]) -> Any:
+def _serialize(network: Network, outputs: dict[str, Value], precision: AbstractContextManager[None]) -> Any:
     builder = flavour.builder()
     with flavour.errors() as messages:
         theirs, config = replay.Replay(builder), flavour.builder_config(builder)
@@ -131,7 +135,7 @@ def _serialize(network: Network, outputs: dict[str, Value]) -> Any:
             for value in dynamic:
                 profile.set_shape(value.name, *zip(*map(_extent, value.shape), strict=True))
             config.add_optimization_profile(profile)
-        with flavour.exact_fp32():
+        with precision:
             data = builder.build_serialized_network(theirs.network, config)
     if data is None:
         reason = replay.plain(messages)

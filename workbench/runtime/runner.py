@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -22,9 +21,12 @@ _STREAMS_KEPT = 8
 
 
 class Runner:
-    """`family` names the engines that are likely to share compiled kernels: one model at any precision."""
+    """`family` names the engines that are likely to share compiled kernels: one model at any precision.
 
-    def __init__(self, plan: Plan, device: torch.device, family: str) -> None:
+    With None, the kernels are compiled afresh.
+    """
+
+    def __init__(self, plan: Plan, device: torch.device, family: str | None) -> None:
         self.plan, self.device = plan, device
         self.use_graphs = all(is_static(value.shape) for value in plan.inputs)
         card = torch.cuda.get_device_name(device)
@@ -33,7 +35,7 @@ class Runner:
         self._lock = threading.Lock()
         self._contexts: dict[int, _Context] = {}  # one for each stream, since a context's memory cannot be shared
         with torch.cuda.device(device), flavour.errors() as messages, flavour.exact_fp32():
-            self._kernels_key = cache.key("kernels", family, flavour.target())
+            self._kernels_key = family and cache.key("kernels", family, flavour.target())
             self.engine = self._runtime.deserialize_cuda_engine(plan.data)
             torch.cuda.current_stream().synchronize()  # the weights are in place, whichever stream calls
         if self.engine is None:
@@ -56,12 +58,13 @@ class Runner:
             if len(self._contexts) == _STREAMS_KEPT:
                 torch.cuda.synchronize()
                 del self._contexts[next(iter(self._contexts))]
-            known = cache.read(self._kernels_key)
-            with flavour.errors() as messages:
+            known = cache.read(self._kernels_key) if self._kernels_key else None
+            with flavour.errors() as messages, flavour.exact_fp32():
                 context, kernels = flavour.new_context(self.engine, known, self.plan.has_fp32_products)
+                compiled = memoryview(kernels.serialize() if kernels and context else b"")
             if context is None:
                 raise EngineError(f"TensorRT could not prepare the engine for this GPU: {plain(messages)}")
-            if kernels is not None and len(compiled := memoryview(kernels.serialize())) != len(known or b""):
+            if self._kernels_key and len(compiled) != len(known or b""):
                 cache.write(self._kernels_key, compiled)
             self._contexts[stream] = _Context(self, context, kernels)
         return self._contexts[stream]
@@ -76,7 +79,6 @@ class _Context:
         self.context, self._kernels = context, kernels  # the context borrows the cache
         self._plan, self._device, self._use_graphs = runner.plan, runner.device, runner.use_graphs
         self._names = [*(value.name for value in runner.plan.inputs), *runner.plan.output_names]
-        self._precision = flavour.exact_fp32() if runner.plan.has_fp32_products else contextlib.nullcontext()
         self._shapes: list[torch.Size] | None = None
         for name, weight in runner.weights.items():
             context.set_tensor_address(name, weight.data_ptr())
@@ -103,7 +105,7 @@ class _Context:
         return outputs
 
     def enqueue(self, addresses: Sequence[int], stream: int) -> None:
-        with flavour.errors() as messages, self._precision:
+        with flavour.errors() as messages, flavour.exact_fp32():
             for name, address in zip(self._names, addresses, strict=True):
                 # An empty tensor has no address, and TensorRT wants one.
                 self.context.set_tensor_address(name, address or self._memory.data_ptr())
@@ -124,7 +126,7 @@ class _Context:
     def _resize(self, shapes: list[torch.Size]) -> None:
         self._shapes = None
         self._graphs.clear()
-        with flavour.errors() as messages, self._precision:
+        with flavour.errors() as messages, flavour.exact_fp32():
             for value, shape in zip(self._plan.inputs, shapes, strict=True):
                 if not is_static(value.shape) and not self.context.set_input_shape(value.name, tuple(shape)):
                     raise EngineError(f"The engine cannot take {list(shape)} for {value.name}: {plain(messages)}")

@@ -35,7 +35,8 @@ def _warm_up(device: torch.device) -> None:
 
 
 def refuse_tf32(device: torch.device) -> None:
-    if not flavour.allows_tf32() and flavour.may_have_run_before() and _rounds_to_tf32(device):
+    """Tries one product, once in a process, since nothing else tells what TensorRT has settled on."""
+    if not flavour.allows_tf32() and _rounds_to_tf32(device):
         raise EngineError(
             "Other code ran TensorRT in this process first, and TensorRT now multiplies float32 with 10-bit TF32 until "
             "the process ends. Restart and run this engine first, or set NVIDIA_TF32_OVERRIDE=0 beforehand. "
@@ -53,4 +54,4 @@ def _product(dtype: torch.dtype, device: torch.device) -> Runner:
     with Block("probe", {}).active() as block:
         x = Tensor("x", dtype, (_WIDTH, _WIDTH))
         result = abs(x @ x)
-    return Runner(plan.build(Network(block.layers, {result.name: result}), {}), device, "probe")
+    return Runner(plan.build(Network(block.layers, {result.name: result}), {}), device, None)
