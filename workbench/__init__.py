@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 from workbench.errors import ConversionError, EngineError, InputError, Unsupported, WorkbenchError
 
 if TYPE_CHECKING:
+    from workbench import primitives
     from workbench.conversion import Conversion, convert, open
     from workbench.converters.builtin import converter
+    from workbench.derivatives import jvp, vjp
     from workbench.network import ops
     from workbench.network.tensor import Tensor
-    from workbench.runtime.engine import Engine
+    from workbench.runtime.engine import Engine, load_engine
     from workbench.steps.step import Step
+    from workbench.views.saved import load
 
 __version__ = "0.1.0"
 
@@ -44,8 +47,13 @@ __all__ = [
     "WorkbenchError",
     "convert",
     "converter",
+    "jvp",
+    "load",
+    "load_engine",
     "open",
     "ops",
+    "primitives",
+    "vjp",
 ]
 
 

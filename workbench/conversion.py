@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import importlib
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -12,13 +11,16 @@ from typing import Any
 import torch
 
 import workbench.converters.builtin  # noqa: F401
+from workbench import showing
 from workbench.converters.registry import EVERYWHERE, Function, Registry
 from workbench.errors import ConversionError, InputError, UnknownName, Unsupported
 from workbench.frontends import sources
 from workbench.graph.program import Program, op_name, origin
+from workbench.measure import diagnosis, measurement, repair, repro, sweep
 from workbench.network import emulator
 from workbench.network.layers import Network
 from workbench.network.tensor import Tensor
+from workbench.regions import queries
 from workbench.runtime import cache, startup
 from workbench.runtime.engine import Engine, Result, fill
 from workbench.runtime.pipeline import Pipeline
@@ -26,15 +28,10 @@ from workbench.steps.convert import Failed, Settings
 from workbench.steps.precision import Precision
 from workbench.steps.step import Blocker, Step
 from workbench.steps.stepper import Stepper
+from workbench.views.diagnosis import Diagnosis
+from workbench.views.report import Report
 
 _BLOCKERS_SHOWN = 3  # for each op and reason
-
-
-def _later(module: str, name: str) -> Callable[..., Any]:
-    def method(self: Conversion, *args: Any, **kwargs: Any) -> Any:
-        return getattr(importlib.import_module(f"workbench.{module}"), name)(self, *args, **kwargs)
-
-    return method
 
 
 class Conversion:
@@ -45,8 +42,8 @@ class Conversion:
         self.breakpoints: set[str] = set()  # `run` stops before these ops
         self.selection: list[str] = []  # in the view
         # These describe the steps as they are, so they go when a step is redone.
-        self.report: Any = None
-        self.diagnosis: Any = None
+        self.report: Report | None = None
+        self.diagnosis: Diagnosis | None = None
         self.repair: Any = None  # set by fix_precision: the ops that it keeps in float32, and their cost
         self._engine: Engine | None = None
         self._network: Network | None = None
@@ -167,7 +164,9 @@ class Conversion:
                 self._engine = Engine(self.program.signature, Pipeline.build(network, self.family), self._outputs())
             except ConversionError as error:
                 if all(step.name != error.step for step in self.stepper.steps):
-                    raise ConversionError(f"{error}\nc.diagnose() narrows this down to the ops that cause it.") from None
+                    raise ConversionError(
+                        f"{error}\nc.diagnose() narrows this down to the ops that cause it."
+                    ) from None
                 step = self[error.step or ""]
                 raise ConversionError(f"{error}\n  in {step.name} = {step.op}\n  at {step.source}", step.name) from None
         return Engine(self._engine.signature, self._engine.pipeline, self._engine.outputs)
@@ -177,25 +176,25 @@ class Conversion:
         """The same for conversions that are likely to share compiled kernels."""
         return cache.key(self.program.name, [op_name(node.target) for node in self.program.ops])
 
-    measure = _later("measure.measurement", "measure")
-    diagnose = _later("measure.diagnosis", "diagnose")
-    check = _later("measure.diagnosis", "check_step")
-    fix_precision = _later("measure.repair", "fix_precision")
-    with_fp32 = _later("measure.repair", "with_fp32")
-    sweep = _later("measure.sweep", "sweep")
-    repro = _later("measure.repro", "repro")
-    path = _later("showing", "path")
-    ancestors = _later("showing", "ancestors")
-    descendants = _later("showing", "descendants")
-    save = _later("showing", "save")
-    widget = _later("showing", "widget")
-    to_graphviz = _later("showing", "to_graphviz")
-    step_html = _later("showing", "step_html")
-    _repr_mimebundle_ = _later("showing", "display_bundle")
-    region = _later("regions.queries", "region")
-    affected = _later("regions.queries", "affected")
-    tiles = _later("regions.queries", "tiles")
-    index_expression = _later("regions.queries", "index_expression")
+    measure = measurement.measure
+    diagnose = diagnosis.diagnose
+    check = diagnosis.check_step
+    fix_precision = repair.fix_precision
+    with_fp32 = repair.with_fp32
+    sweep = sweep.sweep
+    repro = repro.repro
+    path = showing.path
+    ancestors = showing.ancestors
+    descendants = showing.descendants
+    save = showing.save
+    widget = showing.widget
+    to_graphviz = showing.to_graphviz
+    step_html = showing.step_html
+    _repr_mimebundle_ = showing.display_bundle
+    region = queries.region
+    affected = queries.affected
+    tiles = queries.tiles
+    index_expression = queries.index_expression
 
     # Staying in step with views
 
