@@ -116,13 +116,13 @@ def test_a_build_that_fails_is_narrowed(monkeypatch):
 
     def picky(network, names):
         if {"sin", "tanh"} <= {layer.step for layer in network.layers}:
-            raise ConversionError("TensorRT could not build the engine: weights {0.25, 0.5} are no good")
+            raise ConversionError("TensorRT could not build the engine: no kernel")
         return build(network, names)
 
     monkeypatch.setattr(plan, "build", picky)
     diagnosis = wb.convert(lambda x: ((x.exp().sin() + 1).tanh() * 3).cos() - x, torch.randn(4)).diagnose()
     assert diagnosis.subgraph == ["sin", "tanh"] and diagnosis.suspects["cause"][0] == "tensorrt"
-    assert "could not build" in diagnosis.verdict and "0.25" not in diagnosis.verdict
+    assert "could not build" in diagnosis.verdict
 
 
 def test_the_graph_is_held_against_the_model():
@@ -155,3 +155,19 @@ def test_a_derivative_is_diagnosed():
 
 def test_planted_faults_in_a_real_architecture_rank_first():
     assert [text for _, text, is_first in faults.planted(["bert"], 10, seed=1) if not is_first] == []
+
+
+def test_a_size_that_rounding_changes_is_not_the_converters_fault():
+    c = wb.convert(lambda x: x.nonzero(), torch.tensor([0.0, 1e-20, 1.0]), precision="fp16")
+    assert [cause for _, cause in blamed(c)] in (["underflow"], ["tie"])
+
+
+def test_a_wrong_paddle_rule_cannot_hide():
+    paddle = pytest.importorskip("paddle")
+    layer = paddle.nn.Sequential(paddle.nn.Linear(8, 8), paddle.nn.ReLU(), paddle.nn.Linear(8, 2))
+    layer.eval()
+    c = wb.convert(layer, torch.randn(4, 8), precision="fp16")
+    assert blamed(c) == [] and c.measure().output_error < 1e-2
+    c.converter("pd_op.relu")(lambda x: x.abs())
+    assert blamed(c) == [["relu", "graph"]]
+    assert [step.name for step in c.steps if not step.check()] == ["relu"]

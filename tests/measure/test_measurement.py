@@ -87,7 +87,7 @@ def test_chunks_of_any_size_give_the_same_errors(budget):
     chunks = footprint.chunks(budget and footprint.floor + budget // 3)
     assert [step for chunk in chunks for step in chunk] == c.steps and (len(chunks) == 1) == (budget == 10**9)
     cpu = torch.device("cpu")
-    errors = OpErrors(Reference(c.program, c.program.examples, cpu), lambda network, _: emulated(network, cpu))
+    errors = OpErrors(Reference(c.program, c.program.examples, cpu), lambda network: emulated(network, cpu))
     for chunk in chunks:
         list(errors.measure(chunk))
     assert errors.ops == c.measure().data["ops"]

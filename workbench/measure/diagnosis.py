@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -93,10 +92,15 @@ def check_step(c: Conversion, name: str, inputs: Any = None) -> StepCheck:
     """Holds one step's layers against its op. It needs only the steps up to that one."""
     step, device = c[name], running.gpu(c.program)
     reference = Reference(c.program, running.bind(c.program, inputs), device or torch.device("cpu"))
+    off = next((gap for each, gap in original.rule_errors(c.program, reference.inputs) if each == name), 0.0)
+    if off > (allowed := original.tolerance_of(c.program)):
+        return StepCheck(
+            name, step.op, off, allowed, "graph", True, f"Its rule differs from Paddle's op by {amount(off)}"
+        )
     exam = Examination(c, reference, alone=step).judge(in_float32(c))
     if device is not None and not exam.crash and not any(map(exam.is_wrong, exam.judgements)):
         with running.engines(c, device) as engines:
-            exam = Examination(c, reference, [([step], engines.start(parts.chained([step]), "step"))], step).judge()
+            exam = Examination(c, reference, [([step], engines.start(parts.chained([step])))], step).judge()
     judged = exam.in_float32.get(name) or exam.judgements.get(name)
     if exam.crash or judged is None:
         cause, reason = ("converter", exam.crash[1]) if exam.crash else (None, "")
@@ -144,8 +148,7 @@ def _try_engine(outcome: Outcome, whole: Future[Pipeline], engines: running.Engi
         if memory.is_exhausted(failure):
             raise
         steps = narrowing.failing_build(exam, isinstance(failure, EngineError) and not exam.crash, tell)
-        # TensorRT may quote the first few weights, which stay out of traces.
-        message = textwrap.shorten(re.sub(r"\{[^}]*\}?", "", str(failure).partition("\n")[0]), 300)
+        message = textwrap.shorten(str(failure).partition("\n")[0], 300)
         outcome.findings.append(_narrowed(outcome, steps, message.rstrip(".")))
         outcome.findings.sort(key=lambda each: each.cause not in ("graph", "converter", "tensorrt"))
         return
@@ -169,7 +172,7 @@ def _blame_tensorrt(outcome: Outcome, engines: running.Engines, is_wrong: bool, 
     exam, c = outcome.exam, outcome.exam.conversion
     footprint = memory.Footprint(c.program, c.steps, c.program.signature.check(exam.reference.inputs))
     chunks = footprint.chunks(memory.available(engines.device) // 2)
-    runs = ((chunk, engines.start(parts.chained(chunk), "chained")) for chunk in chunks)
+    runs = ((chunk, engines.start(parts.chained(chunk))) for chunk in chunks)
     tapped = Examination(c, exam.reference, runs).compare().judge(tell=tell)
     if found := causes.find(tapped, outcome.tolerance):
         outcome.exam, outcome.findings = tapped, found

@@ -80,7 +80,8 @@ def error(actual: Any, expected: Any) -> float:
 
 
 def extent(value: Any) -> Extent:
-    bounds, nonfinite = [], 0
+    bounds: list[float] = []
+    nonfinite = 0
     for tensor in leaves(value):
         if isinstance(tensor, torch.Tensor) and tensor.numel():
             tensor = tensor.byte() if tensor.dtype is torch.bool else tensor

@@ -80,10 +80,7 @@ class Judge:
         self, node: fx.Node, values: Values, expected: Any, position: int, actual: torch.Tensor, dtype: torch.dtype
     ) -> str:
         exact = pairs(expected, expected)[position][1]
-        if actual.shape != exact.shape:
-            return "wrong"
-        is_half = dtype is not torch.float32
-        if is_half and extent(actual).nonfinite > extent(exact).nonfinite:
+        if dtype is not torch.float32 and extent(actual).nonfinite > extent(exact).nonfinite:
             return "overflow"
 
         def cast(argument: fx.Node, x: torch.Tensor) -> torch.Tensor:
@@ -94,6 +91,8 @@ class Judge:
             eager = pairs(self.reference.call_as(node, values, cast), expected)[position][0].to(actual.dtype)
         except (RuntimeError, TypeError, AssertionError):  # PyTorch lacks the op in this dtype
             eager = exact.to(actual.dtype)
+        if actual.shape != exact.shape:  # the data decides it
+            return "rounding" if eager.shape == actual.shape else "wrong"
         if distance(actual, exact).gap > ROUNDINGS * distance(eager, exact).gap:
             return "wrong"
         given = floats([exact, *(self.reference.value(each, values) for each in node.all_input_nodes)])

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import math
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +26,6 @@ from workbench.views.report import Report
 if TYPE_CHECKING:
     from workbench.conversion import Conversion
 
-_MOST_PARTS, _LEAST_STEPS = 2, 50
 _SMALLER = 4  # how much the chunks shrink after the GPU ran out of memory
 
 
@@ -50,10 +49,8 @@ def measure(c: Conversion, inputs: Any = None, *, memory: int | str | None = Non
 
 
 def _emulate(c: Conversion, reference: Reference, tell: Callback) -> schema.Report:
-    def start(network: Any, _: str) -> running.Run:
-        return running.emulated(network, reference.device)
-
-    ops, tapped, expected = _errors(reference, [[step] for step in c.steps], start, tell, all_at_once=True)
+    start = functools.partial(running.emulated, device=reference.device)
+    ops, tapped, expected = _errors(reference, [[step] for step in c.steps], start, tell)
     data = _report(c, ops, error(tapped, expected))
     data["no_latency_reason"] = "Latency needs an NVIDIA GPU, and PyTorch sees none."
     if c.fallbacks:
@@ -84,14 +81,13 @@ def _on_gpu(
     c: Conversion, reference: Reference, footprint: budgets.Footprint, room: int, budget: int | None, tell: Callback
 ) -> schema.Report:
     device, weights = reference.device, budgets.weight_bytes(c.network.layers)
-    all_at_once = footprint.total + weights <= room
-    chunks = _side_by_side(c.steps) if all_at_once else footprint.chunks(room)
+    chunks, all_at_once = footprint.chunks(room), footprint.total + weights <= room
     with running.engines(c, device) as engines:
         whole = engines.start_whole() if all_at_once else None
-        ops, tapped, expected = _errors(reference, chunks, engines.start, tell, all_at_once)
+        ops, tapped, expected = _errors(reference, chunks, engines.start, tell, is_tight=not all_at_once)
         data = _report(c, ops, error(tapped, expected))
         data["errors_from"], data["device"] = "gpu", torch.cuda.get_device_name(device)
-        if not all_at_once:
+        if len(chunks) > 1:
             data["notes"].append(f"Measured in {len(chunks)} chunks, to stay within {budgets.text(room)}.")
         if budget is not None and weights > budget:
             data["no_latency_reason"] = (
@@ -108,23 +104,15 @@ def _on_gpu(
     return data
 
 
-def _side_by_side(steps: Sequence[Step]) -> list[Sequence[Step]]:
-    """TensorRT compiles one engine's kernels on about two cores, so with more cores, more engines finish sooner."""
-    count = max(1, min(_MOST_PARTS, (os.cpu_count() or 1) // 4, len(steps) // _LEAST_STEPS))
-    return [steps[len(steps) * part // count : len(steps) * (part + 1) // count] for part in range(count)]
-
-
 def _errors(
-    reference: Reference, chunks: Sequence[Sequence[Step]], start: Start, tell: Callback, all_at_once: bool
+    reference: Reference, chunks: Sequence[Sequence[Step]], start: Start, tell: Callback, is_tight: bool = False
 ) -> tuple[list[schema.OpMeasurement], list[Any], list[Any]]:
     errors, done, total = OpErrors(reference, start), 0, 2 * len(reference.program.ops) + 1
-    for chunk in chunks if all_at_once else ():
-        errors.prepare(chunk)
     for chunk in chunks:
         tell(done, total, "Building engines" if reference.device.type == "cuda" else "Emulating")
         for step in errors.measure(chunk):
             tell(done := done + 1, total, step.name)
-        if not all_at_once:
+        if is_tight:
             budgets.release()
     return errors.ops, *errors.outputs()
 

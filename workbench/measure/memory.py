@@ -71,6 +71,13 @@ class Footprint:
             if live + working + cost > self.floor:
                 self.floor, self.largest = live + working + cost, step.name
             live -= 2 * _WIDE * sum(counts[name] for name in finished)
+        # A weight that is on the GPU is cast there, and the conversion keeps that copy.
+        constants = {
+            layer.attributes["weights"]: layer for step in steps for layer in step.layers if layer.type == "Constant"
+        }
+        stored = {weight.dtype for weight in program.weights.values() if weight.is_cuda and weight.ndim > 1}
+        if stored:
+            self.floor += weight_bytes(each for each in constants.values() if each.outputs[0].dtype not in stored)
 
     @property
     def total(self) -> int:

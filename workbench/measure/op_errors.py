@@ -18,7 +18,7 @@ from workbench.network.layers import Network
 from workbench.steps.step import Step
 from workbench.trace.schema import OpMeasurement
 
-Start = Callable[[Network, str], Run]
+Start = Callable[[Network], Run]
 
 
 class OpErrors:
@@ -30,22 +30,13 @@ class OpErrors:
         self._walk = reference.walk()
         self._finished = dict(zip(reference.program.ops, last_uses(reference.program), strict=True))
         self._steps: dict[str, Step] = {}
-        self._runs: dict[tuple[Step, ...], list[Run]] = {}
         self._tapped: Tensors = dict(reference.inputs)  # by tensor name, as the conversion computes them
         self._fed: Tensors = dict(reference.inputs)  # the reference's, in the conversion's dtypes
         self._rounded: dict[str, Any] = {}  # the same by node name, with sizes and constants
 
-    def prepare(self, steps: Sequence[Step]) -> None:
-        """Starts on a chunk's engines ahead of its turn."""
-        if (key := tuple(steps)) not in self._runs:
-            purpose = len(self._runs)  # engines that compile at once must not share a cache entry
-            networks = {f"chained {purpose}": parts.chained(steps), f"apart {purpose}": parts.apart(steps)}
-            self._runs[key] = [self._start(network, name) for name, network in networks.items()]
-
     def measure(self, steps: Sequence[Step]) -> Iterator[Step]:
         """Takes the next steps, and yields each one twice as the work goes on."""
-        self.prepare(steps)
-        chained, apart = self._runs.pop(tuple(steps))
+        chained, apart = self._start(parts.chained(steps)), self._start(parts.apart(steps))
         self._steps |= {step.name: step for step in steps}
         self._tapped |= chained(self._tapped)
         del chained

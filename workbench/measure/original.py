@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -34,8 +34,7 @@ def compare(reference: Reference, expected: list[Any], notes: list[str]) -> Find
             raise
         notes.append(f"The graph was not compared with the model itself: {type(failure).__name__}: {failure}")
         return None
-    used = {spec.dtype for node in program.graph.nodes for spec in specs(node)}
-    tolerance = min(0.1, _ROUNDINGS * max(UNITS[dtype] for dtype in {torch.float32, *used} & UNITS.keys()))
+    tolerance = tolerance_of(program)
     if max(_errors(theirs, expected)) <= tolerance:
         return None
     # The model may round more than the reference does, and then the graph in its own dtypes rounds alike.
@@ -43,19 +42,38 @@ def compare(reference: Reference, expected: list[Any], notes: list[str]) -> Find
     errors = list(map(min, _errors(theirs, program.run(given)), _errors(theirs, expected)))
     if (worst := max(errors)) <= tolerance:
         return None
-    if intermediates := getattr(program.eager, "intermediates", None):
-        known = intermediates(given)
-        for node, value in program.walk(given):
-            if node.name in known and (gap := max(_errors(leaves(known[node.name]), leaves(value)))) > tolerance:
-                name = op_name(node.target)
-                text = f"The rule for {name} differs from Paddle's own result by {amount(gap)}."
-                return Finding(node.name, "graph", f'{text} Replace it with @c.converter("{name}").')
+    if name := next((name for name, gap in rule_errors(program, inputs) if gap > tolerance), None):
+        op = op_name(program.nodes[name].target)
+        text = f"The rule for {op} differs from Paddle's own op, and the result by {amount(worst)}."
+        return Finding(name, "graph", f'{text} Replace it with @c.converter("{op}").')
     results = program.outputs[min(errors.index(worst), len(program.outputs) - 1)]
     text = (
         f"The graph gives a result that differs from the model's own by {amount(worst)}, before any conversion. The "
         "model takes a branch here that export did not record, is random, or has changed since it was opened."
     )
     return Finding((results if isinstance(results, fx.Node) else program.ops[-1]).name, "graph", text)
+
+
+def tolerance_of(program: Program) -> float:
+    used = {spec.dtype for node in program.graph.nodes for spec in specs(node)}
+    return min(0.1, _ROUNDINGS * max(UNITS[dtype] for dtype in {torch.float32, *used} & UNITS.keys()))
+
+
+def rule_errors(program: Program, inputs: Mapping[str, torch.Tensor]) -> Iterator[tuple[str, float]]:
+    """For a Paddle model, where Paddle is installed: each op's rule against Paddle, on Paddle's own values."""
+    if not (intermediates := getattr(program.eager, "intermediates", None)):
+        return
+    given = {name: each.cpu() for name, each in inputs.items()}
+    known, ours = intermediates(given), {}
+
+    def call(node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        ours[node.name] = node.target(*args, **kwargs)  # type: ignore[operator]
+        same_kind = len(leaves(known.get(node.name))) == len(leaves(ours[node.name]))
+        return known.get(node.name, ours[node.name]) if same_kind else ours[node.name]
+
+    for node, _ in program.walk(given, call):
+        if node.name in known and node.name in ours:
+            yield node.name, max(_errors(leaves(known[node.name]), leaves(ours.pop(node.name))))
 
 
 def run(program: Program, inputs: Mapping[str, torch.Tensor]) -> list[Any]:

@@ -105,7 +105,7 @@ class Reference:
 
         args, kwargs = map_aggregate((node.args, node.kwargs), prepare)
         gives_positions = any(spec.dtype is torch.int64 for spec in specs(node))
-        with _StableTies() if gives_positions else contextlib.nullcontext():
+        with _StableTies() if gives_positions else contextlib.nullcontext():  # type: ignore[no-untyped-call]
             result = node.target(*args, **kwargs)  # type: ignore[operator]
         return result.zero_() if _kind(node) in _UNFILLED else result
 

@@ -1,8 +1,9 @@
-"""Runs networks on the GPU or the emulator. Engines are built and compiled in the background, side by side."""
+"""Runs networks on the GPU or the emulator. Engines are built and compiled in the background."""
 
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 Tensors = dict[str, torch.Tensor]
 Run = Callable[[Mapping[str, torch.Tensor]], Tensors]
+# TensorRT compiles one engine at a time anyway. Taking turns lets each find the kernels of the last in the cache.
+_compiling = threading.Lock()
 
 
 class Inputs(Tensors):
@@ -73,9 +76,9 @@ class Engines:
         self.conversion, self.device, self._pool = c, device, pool
         self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
 
-    def start(self, network: Network, purpose: str) -> Run:
+    def start(self, network: Network) -> Run:
         """Gives at once a function that waits for the engine and runs it."""
-        family = f"{self.conversion.family} {purpose}"
+        family = self.conversion.family
         ready = self._pool.submit(lambda: self._loaded(Pipeline.build(network, family)))
         return lambda given: ready.result()({name: given[name].to(self.device) for name in network.inputs}, self.device)
 
@@ -90,7 +93,7 @@ class Engines:
 
     def _loaded(self, pipeline: Pipeline) -> Pipeline:
         if self._stream is not None:
-            with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            with _compiling, torch.cuda.device(self.device), torch.cuda.stream(self._stream):
                 for plan in pipeline.plans:
                     pipeline.runner(plan, self.device).context(self._stream.cuda_stream)
         return pipeline
@@ -99,7 +102,7 @@ class Engines:
 @contextmanager
 def engines(c: Conversion, device: torch.device) -> Iterator[Engines]:
     """TensorRT cannot be stopped in the middle of a build, so leaving waits for those that have begun."""
-    pool = ThreadPoolExecutor(9, thread_name_prefix="workbench-build")
+    pool = ThreadPoolExecutor(3, thread_name_prefix="workbench-build")
     try:
         yield Engines(c, device, pool)
     finally:

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -21,7 +21,7 @@ from workbench.views import display
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,  # a dollar sign in a name is only that
     "font.size": 9,
     "axes.spines.top": False,

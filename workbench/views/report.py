@@ -150,7 +150,7 @@ class Comparison:
     def ops(self) -> DataFrame:
         measures = ["local_error", "error", "group_ms"]
         first, second = (report.ops[["step", *measures]] for report in self.reports)
-        suffixes = [f" [{label}]" for label in self.labels]
+        suffixes = f" [{self.labels[0]}]", f" [{self.labels[1]}]"
         table = (
             self.reports[0].ops[["step", "op", "module"]].merge(first).merge(second, "left", "step", suffixes=suffixes)
         )
