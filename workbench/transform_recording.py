@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from workbench import recording
+from workbench import primitives, recording
 from workbench.errors import InputError
 from workbench.graph.program import Program, op_name
 from workbench.primitives.graph import Graph, History, Rewrite, Shown
@@ -136,13 +138,20 @@ def _node(
     }
 
 
+def _operands(op: Op) -> dict[str, str]:
+    """By the names that the primitive's function gives them."""
+    function = None if op.primitive == "concat" else getattr(primitives, op.primitive, None)
+    names = inspect.signature(function).parameters if function else map(str, itertools.count())
+    return {name: each.name for name, each in zip(names, op.inputs, strict=False)}
+
+
 def _op_node(op: Op, inputs: list[str], phase: str | None, kind: str) -> schema.Node:
     where, line = op.origin, op.origin.source
     node = _node("op", op.name, op.primitive, inputs, op.outputs)
     node["module"], node["module_type"] = where.module, where.module_type
     if line is not None:
         node["source"] = {"file": recording.file_name(line.file), "line": line.line, "text": line.text}
-    node["arguments"] = {str(i): each.name for i, each in enumerate(op.inputs)} | _attributes(op)
+    node["arguments"] = _operands(op) | _attributes(op)
     if where.derived_from:
         node["derived_from"] = where.derived_from
     if kind != "linearize" and (phase := phase or ("forward" if kind == "transpose" else where.phase)):

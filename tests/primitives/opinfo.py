@@ -34,9 +34,15 @@ def _differentiable(sample):
         return None
 
 
-def compare(name):
-    """Raises `WorkbenchError` where the entry is refused and `AssertionError` where it is wrong. Gives its samples."""
-    found = [(f, s.tensors) for s in suite.samples(name, "float64", SAMPLES) if (f := _differentiable(s))]
+def compare(name, at_corners=False):
+    """Raises `WorkbenchError` where the entry is refused and `AssertionError` where it is wrong. Gives its samples.
+
+    `at_corners` rounds the inputs to a few whole numbers, so that zeros and ties are common.
+    """
+    samples = suite.samples(name, "float64", SAMPLES)
+    for sample in samples if at_corners else []:
+        sample.tensors = [(x / 3).round() if x.is_floating_point() else x for x in sample.tensors]
+    found = [(function, sample.tensors) for sample in samples if (function := _differentiable(sample))]
     if not found:
         return 0
 

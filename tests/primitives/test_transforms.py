@@ -13,7 +13,7 @@ OPS = """
 abs acos amax atan2 cat cdist clamp constant_pad_nd cumsum diagonal div.floor_rounding fmax hypot index_add index_put
 kthvalue linalg.vector_norm log_softmax logaddexp masked_fill masked_scatter matmul max.reduction_with_dim pow prod
 remainder repeat roll scatter_add scatter_reduce.amax scatter_reduce.mean select_scatter sort std topk tril unfold
-var_mean __getitem__
+diagonal_scatter var_mean __getitem__
 """
 LAYERS = """
 adaptive_avg_pool2d adaptive_max_pool2d avg_pool2d batch_norm bilinear conv2d conv_transpose2d cross_entropy elu gelu
@@ -27,6 +27,18 @@ ENTRIES = OPS.split() + [f"nn.functional.{name}" for name in LAYERS.split()]
 @pytest.mark.parametrize("entry", ENTRIES)
 def test_lowered_ops_have_autograds_gradient(entry):
     assert opinfo.compare(entry) > 0
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "entry",
+    [
+        *("abs", "amax", "clamp_min", "linalg.vector_norm", "pow", "sinc", "special.xlog1py", "std_mean", "xlogy"),
+        *(f"nn.functional.{name}" for name in ("binary_cross_entropy", "hardswish", "normalize", "relu6")),
+    ],
+)
+def test_zeros_and_ties_have_autograds_gradient(entry):
+    assert opinfo.compare(entry, at_corners=True) > 0
 
 
 def primitives(graph):

@@ -3,6 +3,7 @@
 from workbench.primitives.lowerings import (
     arithmetic,
     creation,
+    functions,
     indexing,
     layers,
     recurrent,
@@ -17,6 +18,7 @@ __all__ = [
     "RULES",
     "arithmetic",
     "creation",
+    "functions",
     "indexing",
     "layers",
     "lowers",

@@ -1,6 +1,5 @@
 """Ops on single elements. Where a function has a corner, its rule gives the corner PyTorch's derivative."""
 
-import math
 from typing import Any
 
 import torch
@@ -108,65 +107,6 @@ def clamp(x: Value, low: Operand | None, high: Operand | None = None) -> Value:
 @lowers("aten.clamp_max")
 def clamp_max(x: Value, high: Operand) -> Value:
     return clamp(x, None, high)
-
-
-@lowers("aten.hardtanh.default", "aten.relu6.default")
-def hardtanh(x: Value, low: float = 0, high: float = 6) -> Value:
-    """Unlike `clamp`, flat at its bounds."""
-    return select(x <= low, low, select(x >= high, high, x))
-
-
-@lowers("aten.hardsigmoid.default")
-def hardsigmoid(x: Value) -> Value:
-    return hardtanh(widen(x) + 3) / 6
-
-
-@lowers("aten.hardswish.default")
-def hardswish(x: Value) -> Value:
-    return widen(x) * hardsigmoid(x)
-
-
-@lowers("aten.gelu.default")
-def gelu(x: Value, approximate: str) -> Value:
-    x = widen(x)
-    if approximate == "tanh":
-        return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-    return 0.5 * x * (1 + ops.erf(x * math.sqrt(0.5)))
-
-
-@lowers("aten.silu.default")
-def silu(x: Value) -> Value:
-    x = widen(x)
-    return x * ops.sigmoid(x)
-
-
-@lowers("aten.softplus.default")
-def softplus(x: Value, beta: float = 1, threshold: float = 20) -> Value:
-    """The branch that is not taken must not overflow, or its derivative would be 0 times infinity."""
-    x = widen(x)
-    linear = x * beta > threshold
-    return select(linear, x, pointwise(aten.log1p.default, ops.exp(select(linear, 0, x * beta))) / beta)
-
-
-@lowers("aten.elu.default")
-def elu(x: Value, alpha: float, scale: float, input_scale: float) -> Value:
-    x = widen(x)
-    below = pointwise(aten.expm1.default, select(x > 0, 0, x * input_scale))
-    return select(x > 0, x * scale, below * (alpha * scale))
-
-
-@lowers("aten.log_sigmoid.default")
-def log_sigmoid(x: Value) -> Value:
-    x = widen(x)
-    return select(x < 0, x, 0) - pointwise(aten.log1p.default, ops.exp(select(x < 0, x, -x)))
-
-
-@lowers("aten.logaddexp.default")
-def logaddexp(a: Value, b: Value) -> Value:
-    a, b = map(widen, promoted(a, b))
-    high, low = select(a < b, b, a), select(a < b, a, b)
-    gap = select(compare(pointwise(aten.abs.default, high), math.inf, "eq"), 0, low - high)
-    return high + pointwise(aten.log1p.default, ops.exp(gap))
 
 
 def _primitive(name: str) -> None:

@@ -104,8 +104,13 @@ def variance_and_mean(x: Value, dims: Axes, correction: float | None, keepdim: b
     return [variance(x, dims, correction, keepdim), mean(x, dims, keepdim, dtype=None)]
 
 
+@lowers("aten.std_mean.correction")
+def deviation_and_mean(x: Value, dims: Axes, correction: float | None, keepdim: bool) -> list[Value]:
+    return [deviation(x, dims, correction, keepdim), mean(x, dims, keepdim, dtype=None)]
+
+
 @lowers("aten.linalg_vector_norm.default")
-def vector_norm(x: Value, order: float, dims: Axes, keepdim: bool, *, dtype: torch.dtype | None = None) -> Any:
+def vector_norm(x: Value, order: float, dims: Axes, keepdim: bool, *, dtype: torch.dtype | None = None) -> Value:
     x, axes = widen(cast(x, dtype or x.dtype)), axes_of(x, dims)
     if order == 2:
         return _root(reduce(x * x, axes, keepdim))
@@ -114,11 +119,12 @@ def vector_norm(x: Value, order: float, dims: Axes, keepdim: bool, *, dtype: tor
         return reduce(size, axes, keepdim, "max" if order > 0 else "min")
     if order == 0:
         return reduce(cast(compare(x, 0, "ne"), x.dtype), axes, keepdim)
-    return _root(reduce(_root(size, order), axes, keepdim), 1 / order) if order > 0 else NotImplemented
+    norm = _root(reduce(_root(size, order), axes, keepdim), 1 / order)
+    return norm if order > 0 else select(reduce(size, axes, keepdim, "min") > 0, norm, 0)
 
 
 @lowers("aten._cdist_forward.default", "aten.cdist.default")
-def distances(a: Value, b: Value, order: float, compute_mode: int | None) -> Any:
+def distances(a: Value, b: Value, order: float, compute_mode: int | None) -> Value:
     differences = reshape(a, (*a.shape[:-1], 1, a.shape[-1])) - reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
     return vector_norm(differences, order, -1, False)
 

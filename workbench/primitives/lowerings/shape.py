@@ -11,7 +11,7 @@ from workbench.primitives import compound, ops
 from workbench.primitives.compound import axes_of, axis_of, narrow, positions
 from workbench.primitives.lowerings.table import lowers, promoted
 from workbench.primitives.ops import cast, concat, shape_with
-from workbench.primitives.value import Number, Value, broadcast, reshape, surely
+from workbench.primitives.value import Number, Value, broadcast, compare, reshape, surely
 
 lowers("aten.flatten.using_ints")(compound.flatten)
 lowers("aten.unsqueeze.default")(compound.unsqueeze)
@@ -182,12 +182,21 @@ def _diagonal_axes(rank: int, dim1: int, dim2: int) -> list[int]:
 
 @lowers("aten.diagonal.default", "aten.diagonal_copy.default")
 def diagonal(x: Value, offset: int, dim1: int, dim2: int) -> Value:
-    """In a flattened matrix, a diagonal is a slice with a stride of one row plus one."""
+    """Row `i` of the square around the diagonal is read at column `i`."""
     x = ops.transpose(x, _diagonal_axes(x.ndim, dim1, dim2))
-    rows, columns = x.shape[-2], int(x.shape[-1])
-    count = sizes.maximum(sizes.minimum(rows + min(offset, 0), columns - max(offset, 0)), 0)
-    start = 0 if count == 0 else offset if offset >= 0 else -offset * columns
-    return narrow(compound.flatten(x, -2), -1, start, count, columns + 1)
+    top, left = sizes.minimum(max(-offset, 0), x.shape[-2]), sizes.minimum(max(offset, 0), x.shape[-1])
+    count = sizes.minimum(x.shape[-2] - top, x.shape[-1] - left)
+    square = narrow(narrow(x, -2, top, count), -1, left, count)
+    return compound.squeeze(ops.gather(square, positions(square, -2), -1), -1)
+
+
+@lowers("aten.diagonal_scatter.default")
+def diagonal_scatter(x: Value, y: Value, offset: int, dim1: int, dim2: int) -> Value:
+    order = _diagonal_axes(x.ndim, dim1, dim2)
+    x, top = ops.transpose(x, order), sizes.minimum(max(-offset, 0), x.shape[dim1])
+    by_row = compound.unsqueeze(compound.pad(cast(y, x.dtype), [top], [x.shape[-2] - top - y.shape[-1]]), -1)
+    written = ops.select(compare(positions(x, -1), positions(x, -2) + offset, "eq"), by_row, x)
+    return ops.transpose(written, [order.index(axis) for axis in range(x.ndim)])
 
 
 @lowers("aten.unfold.default")
