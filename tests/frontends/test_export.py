@@ -113,6 +113,24 @@ def test_a_replaced_buffer_is_state():
     assert not model[0].last.any()
 
 
+@pytest.mark.parametrize("start", [None, 0])
+def test_state_that_leaves_no_mark_in_the_graph_is_refused(start):
+    class Accumulate(nn.Module):
+        def forward(self, x):
+            self.total = x if self.total is None else self.total + 1
+            return x * self.total
+
+    model = Accumulate()
+    model.total = start
+    with pytest.raises(wb.InputError, match="reads 'total' and replaces it"):
+        wb.open(model, randn(2))
+    assert model.total == start
+
+
+def test_an_attribute_that_is_only_written_is_no_state():
+    check(nn.utils.spectral_norm(nn.Linear(2, 2)).eval(), randn(2), "emulator")
+
+
 def test_state_outside_a_buffer_is_refused():
     with pytest.raises(wb.InputError, match=r"reads '0\.last' and replaces it"):
         wb.open(nn.Sequential(Delay(lambda x: x)), randn(2))

@@ -17,7 +17,7 @@ def long_argsort(x: Tensor, dim: int, descending: bool) -> Tensor:
     """The positions that sort an axis. Ties keep their order, and NaN ranks above infinity."""
     x = x.movedim(dim, -1)
     length, span = x.shape[-1], bounds(x.shape[-1])[1]
-    rows = x.reshape([math.prod(x.shape[:-1]), length])  # type: ignore[arg-type]
+    rows = x.reshape([math.prod(x.shape[:-1]), length])
     tie = ops.arange(length).expand(rows.shape)
     if x.is_float:  # NaN passes for infinity, and the tie between the two is broken later
         key = ops.where(rows.isnan(), math.inf, rows.widen())

@@ -64,7 +64,8 @@ def _run(
 ) -> tuple[Tensor, list[Tensor]]:
     """One direction of one layer. The inputs' share of the gates is one large product, before the loop."""
     input_weight, state_weight, *rest = weights
-    input_bias, state_bias, *projection = rest if has_biases else (None, None, *rest)
+    input_bias, state_bias = rest[:2] if has_biases else (None, None)
+    projection = rest[2 * has_biases :]
 
     def step(from_input: Tensor, state: list[Tensor]) -> list[Tensor]:
         hidden, *memory = cell(from_input, linear(state[0], state_weight, state_bias), state)

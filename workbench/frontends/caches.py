@@ -43,7 +43,8 @@ def _with_subclasses(kinds: Iterable[type]) -> Iterator[type]:
 
 def _flatten_with_keys(cache: Any) -> tuple[list[tuple[Any, Any]], str]:
     """The context is JSON, with the children's names and the attributes that are plain settings."""
-    children, settings = {}, {}
+    children: dict[str, Any] = {}
+    settings: dict[str, Any] = {}
     for name, value in sorted(vars(cache).items()):
         if name in ("device", "_sliding_window_tensor"):  # these follow from the rest
             settings[name] = None

@@ -37,7 +37,7 @@ class _Flat(nn.Module):
 
         def run(tensors: Iterator[torch.Tensor]) -> list[Any]:
             before = watch.attributes(self.model)
-            with seen.sizes():
+            with seen.sizes(), seen.assignments(self.model):
                 returned = call.with_leaves([next(tensors) if isinstance(x, torch.Tensor) else x for x in leaves])
             flat, nesting = pytree.tree_flatten(returned)
             refuse_opaque({f"The model's result {i}": x for i, x in enumerate(flat)})
@@ -45,7 +45,8 @@ class _Flat(nn.Module):
             return seen.keep_state(before, flat)
 
         # Closures, since export puts a module's attributes back as they were.
-        self.run, self.result_nesting = run, lambda: results[-1]
+        self.run = run
+        self.result_nesting: Callable[[], pytree.TreeSpec] = lambda: results[-1]
 
     def forward(self, tensors: list[torch.Tensor]) -> list[Any]:
         with (
@@ -115,7 +116,10 @@ def _load(model: Callable[..., Any], inputs: Any, dynamic: Any, follow: bool, cl
         if any(x.shape != example.shape for x, example in zip(traced, examples.values(), strict=True)):
             raise _SmallExample(str(error)) from error.__cause__
         raise
-    seen.refuse_lost_state(program)
+    given = list(leaves.values())
+    seen.refuse_lost_state(
+        program, owner, lambda: call.with_leaves(pytree.tree_map_only(torch.Tensor, torch.clone, given))
+    )
     return replace(program, eager=model)
 
 

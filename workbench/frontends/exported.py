@@ -60,7 +60,7 @@ def load(exported: ExportedProgram, name: str, inputs: Any) -> Program:
         raise InputError("This exported program holds no example inputs, so pass some.")
     args_nesting, kwargs_nesting = exported.call_spec.in_spec.children()
     positional = args_nesting.num_children
-    known = exported.module_call_graph[0].signature.forward_arg_names or []  # type: ignore[union-attr]
+    known = exported.module_call_graph[0].signature.forward_arg_names or []
     names = [*(known[i] if i < len(known) else f"input_{i}" for i in range(positional)), *kwargs_nesting.context]
     if inputs is None:
         args, kwargs = exported.example_inputs

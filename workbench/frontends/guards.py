@@ -116,8 +116,7 @@ def _agrees(program: Program, model: Callable[[list[Any]], Any], at: Mapping[str
         return True
     try:
         with torch.no_grad():
-            ours = program.run(tensors)[: signature.results.num_leaves]
-        return len(ours) == len(theirs) and all(map(_close, ours, theirs))
+            return same(program.run(tensors)[: signature.results.num_leaves], theirs)
     except (RuntimeError, IndexError):
         return False
 
@@ -129,6 +128,10 @@ def _resized(x: torch.Tensor, shape: Iterable[Dim], at: Mapping[str, int]) -> to
             x = x.new_ones(*x.shape[:axis], 1, *x.shape[axis + 1 :])
         x = x.index_select(axis, torch.arange(size, device=x.device) % x.shape[axis])
     return x
+
+
+def same(ours: list[Any], theirs: list[Any]) -> bool:
+    return len(ours) == len(theirs) and all(map(_close, ours, theirs))
 
 
 def _close(ours: Any, theirs: Any) -> bool:

@@ -30,9 +30,11 @@ _library.impl("item_between", lambda x, low, high: int(x.item()), "CompositeExpl
 ITEM_BETWEEN = torch.ops.workbench.item_between.default
 
 
-@torch.library.register_fake("workbench::item_between", lib=_library)
 def _unknown(x: torch.Tensor, low: int, high: int) -> Any:
     return aten._local_scalar_dense.default(x.to(torch.int64))
+
+
+torch.library.register_fake("workbench::item_between", _unknown, lib=_library)
 
 
 def mark_sizes(graph: fx.Graph) -> None:

@@ -36,7 +36,7 @@ def stand_in(function: Callable[..., Any], args: Any) -> Callable[..., Any]:
     """What to trace for this call. Packed sequences, and autocast's casts, need the real op."""
     if function not in _STAND_INS or len(args) != 9 or not isinstance(args[3], bool):
         return function
-    return function if torch.is_autocast_enabled(args[0].device.type) else _STAND_INS[function]  # type: ignore[no-any-return]
+    return function if torch.is_autocast_enabled(args[0].device.type) else _STAND_INS[function]
 
 
 def restore(graph: fx.Graph) -> None:

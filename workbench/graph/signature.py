@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils import _pytree as pytree
+from torch.utils.dlpack import from_dlpack
 
 from workbench.errors import InputError, UnknownName
 from workbench.graph.sizes import Dim, Shape, evaluate, linear
@@ -180,9 +181,9 @@ def is_paddle_tensor(value: Any) -> bool:
 
 def as_tensor(name: str, value: Any) -> torch.Tensor:
     if isinstance(value, np.ndarray):
-        return torch.from_numpy(np.require(value, requirements="CW"))
+        return torch.from_numpy(np.require(value, requirements=["C", "W"]))
     if is_paddle_tensor(value):
-        return torch.from_dlpack(value.detach())
+        return from_dlpack(value.detach())
     if not isinstance(value, torch.Tensor):
         raise InputError(f"{name!r} must be a tensor, and is {type(value).__name__}.")
     return value

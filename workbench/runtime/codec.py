@@ -11,7 +11,7 @@ import operator
 import re
 import sys
 from dataclasses import astuple
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch.utils import _pytree as pytree
@@ -28,7 +28,7 @@ _MOST_FACTORS = 64
 
 
 def expect(kind: type[T], value: Any) -> T:
-    if type(value) is not kind or (kind is int and abs(value) > 2**63):
+    if (isinstance(value, int) and abs(value) > 2**63) or type(value) is not kind:
         raise ValueError(f"expected {kind.__name__}, found {value!r:.40}")
     return value
 
@@ -146,7 +146,7 @@ def decode_nesting(data: Any) -> pytree.TreeSpec:
         fields = tuple(expect(list, data["fields"]))
         kind = getattr(sys.modules.get(module), "__dict__", {}).get(name)
         if not (isinstance(kind, type) and issubclass(kind, tuple) and getattr(kind, "_fields", None) == fields):
-            kind = collections.namedtuple(name.rpartition(".")[2], fields, rename=True)  # type: ignore[misc]
+            kind = cast(Any, collections.namedtuple)(name.rpartition(".")[2], fields, rename=True)
         if len(fields) != len(children):
             raise ValueError(f"{name:.40} has {len(fields)} fields")
         return pytree.TreeSpec(collections.namedtuple, kind, children)

@@ -35,7 +35,8 @@ class Engine:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # A call with plain tensors, like those of the call before, skips all binding and checking.
-        names, tensors = self._names, None
+        names = self._names
+        tensors: dict[str, Any] = {}
         if names and len(args) + len(kwargs) == len(names):
             given = [*args, *map(kwargs.get, names[len(args) :])] if kwargs else args
             if all([isinstance(x, torch.Tensor) for x in given]):  # noqa: C419

@@ -171,7 +171,7 @@ def _decode_stage(data: Any, key: str, tensors: Mapping[str, torch.Tensor]) -> P
         plan, weights = tensors[f"plan/{key}"].numpy(), _under(f"weights/{key}/", tensors)
         return Plan(plan, inputs, outputs, names, weights, expect(bool, data["fp32_products"]))
     attributes = expect(dict, decode(data["attributes"]))
-    kinds = {
+    kinds: dict[str, dict[str, type]] = {
         "ReadSize": {"low": int, "high": int},
         "PyTorch": {"op": torch._ops.OperatorBase, "args": tuple, "kwargs": dict},
     }
