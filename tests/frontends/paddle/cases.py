@@ -94,6 +94,7 @@ case(
 case("scale integers", lambda x: [paddle.scale(x, 2.5, 1.5), x * 3 - 1, x**2], i(N, 4))
 case("clip", lambda x, y, top: [x.clip(-1, 2), x.clip(min=0), y.clip(max=2), x.clip(max=top)], f(N, 4), i(N, 4), f(1))
 case("cast", lambda x: [x.astype(to) for to in ("int32", "int64", "bool", "float16")], f(N, 4))
+case("lerp", lambda x, y: paddle.lerp(x, y, 0.3), f(N, 4), f(4))
 case("add_n", lambda x, y: paddle.add_n([x, y, x]), f(N, 4), f(N, 4))
 case("masked_fill", lambda x, mask: paddle.masked_fill(x, mask, -2.5), f(N, H), b(H))
 case("in place", lambda x: [C.relu_(y := C.add_(x * 2, x)) + 1, y * 1], f(N, 4))
@@ -140,6 +141,11 @@ case(
     f(N, H),
 )
 case("linspace", lambda x: [paddle.linspace(-1, 1, paddle.shape(x)[1]), x[:, :3] @ paddle.eye(3, 4)], f(N, H))
+case(
+    "empty",
+    lambda x: [assigned(each, np.s_[:], x) for each in (paddle.empty_like(x), paddle.empty(paddle.shape(x)))],
+    f(N, 2),
+)
 case("one_hot", lambda x: F.one_hot(x, 6), i(N, 3, low=0))
 case(
     "sizes as data",
@@ -245,6 +251,9 @@ case(
     *(f(2, H), given([[0, 3], [-1, 1]]), f(2, 2)),
 )
 case("scatter_nd_add", paddle.scatter_nd_add, f(H, 3), i(N, 1, low=0, high=3), f(N, 3))
+case("index_add", lambda x, at, v: paddle.index_add(x, at, 1, v), f(N, H), given([1, -1, 1]), f(N, 3))
+case("scatter", paddle.scatter, f(H, 2), given([3, 0]), f(2, 2))
+case("scatter sums", partial(paddle.scatter, overwrite=False), f(H, 2), given([3, 0, 3]), f(3, 2))
 
 # Reductions and products
 for name in ("sum", "mean", "max", "min", "amax", "amin", "prod", "logsumexp"):
@@ -256,6 +265,7 @@ case(
     i(N, H, dtype=torch.int32),
     b(N),
 )
+case("spread", lambda x: [x.var(1), x.std(1, False, True), F.normalize(x)], f(N, H))
 case("all and any", lambda x: [x.all(), x.all(1), x.any([0, 1], True), x.any(-1)], b(N, 2, 2))
 case(
     "p_norm",
@@ -294,6 +304,7 @@ case(
 case(
     "einsum", lambda x, y: [paddle.einsum("bik,bkj->bji", x, y), paddle.einsum("...k->...", x)], f(N, H, 4), f(N, 4, W)
 )
+case("attention", lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True, training=False), f(N, H, 2, 4))
 
 # Convolutions
 for padding in (1, [2, 0], [1, 0, 0, 2], "SAME", "VALID"):

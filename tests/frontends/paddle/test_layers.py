@@ -1,12 +1,17 @@
 """Live layers, and what needs Paddle itself."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
 import workbench as wb
 from tests.frontends.paddle import oracle
-from tests.frontends.paddle.oracle import H, N, f, i, paddle
+from tests.frontends.paddle.oracle import H, N, f, paddle
 from tests.frontends.paddle.test_saved import pyramid
 from tests.support import assert_same
 from workbench.errors import InputError
@@ -40,7 +45,7 @@ def test_a_layer_keeps_its_call_and_is_not_changed():
     expected = {"best": torch.tensor(expected["best"].numpy()), "all": (torch.tensor(expected["all"][0].numpy()),)}
     assert_same(conversion.emulate(x, {"shift": shift}), expected)
     assert_same(conversion.program.eager(x, {"shift": shift}), expected)
-    assert conversion["matmul"].module == "Linear"
+    assert conversion["matmul"].module == "Linear" and "p_linear_weight" in conversion.program.weights
     assert conversion["topk"].source.file == __file__ and "paddle.topk(scores, k)" in conversion["topk"].source.text
 
 
@@ -50,7 +55,7 @@ def test_training_mode_is_refused():
 
 
 def test_a_layer_that_paddle_cannot_trace():
-    with pytest.raises(InputError, match="paddle.jit could not trace the layer"):
+    with pytest.raises(InputError, match="could not trace the layer"):
         wb.open(nn.Linear(4, 6), torch.ones(1, 5))
 
 
@@ -75,6 +80,13 @@ def test_a_vision_model():
     layer, x = paddle.vision.models.squeezenet1_1(num_classes=10), torch.randn(1, 3, 64, 64)
     layer.eval()
     assert_same(wb.convert(layer, x).emulate(x), in_paddle(layer, x), atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.skipif("PP_OCR" not in os.environ, reason="set PP_OCR to a folder with the PP-OCRv5 mobile models")
+def test_pp_ocr():
+    script = Path(__file__).parents[3] / "benchmarks" / "paddle_models.py"
+    printed = subprocess.check_output([sys.executable, script, "--ocr", os.environ["PP_OCR"], "OCR"], text=True)
+    assert "detection" in printed and "recognition" in printed
 
 
 class Branching(nn.Layer):
@@ -104,24 +116,20 @@ def test_axes_that_must_match(tmp_path):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x, n: x.reshape(n), "its operand 'shape' is computed from a tensor's values"),
+        (lambda x: x.reshape(x[0, :2].astype("int64")), "its operand 'shape' is computed from a tensor's values"),
         (
-            lambda x, n: paddle._C_ops.max_pool2d_with_index(
-                x[None, None], [2, 2], [2, 2], [0, 0], False, False, False
-            ),
+            lambda x: paddle._C_ops.max_pool2d_with_index(x[None, None], [2, 2], [2, 2], [0, 0], False, False, False),
             "only its first result",
         ),
         (
-            lambda x, n: paddle._C_ops.multiclass_nms3(x[None], x.T[None], None, 0.1, 5, 5, 0.5, True, 1.0, -1)[0],
+            lambda x: paddle._C_ops.multiclass_nms3(x[None], x.T[None], None, 0.1, 5, 5, 0.5, True, 1.0, -1)[0],
             "without NMS",
         ),
     ],
 )
 def test_refusals_say_why(function, reason, tmp_path):
-    operands = f(4, 4), i(2, low=4, high=5)
-    path = oracle.save(function, operands, tmp_path)
-    inputs = oracle.samples(operands)[: path.read_text().count('"1.data"')]
-    assert reason in wb.open(path, inputs).blockers[0].reason
+    path = oracle.save(function, [f(4, 4)], tmp_path)
+    assert reason in wb.open(path, torch.ones(4, 4)).blockers[0].reason
 
 
 @pytest.mark.parametrize(

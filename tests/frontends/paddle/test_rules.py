@@ -18,8 +18,11 @@ def saved(tmp_path_factory):
     return functools.cache(lambda function, operands: oracle.save(function, operands, tmp_path_factory.mktemp("case")))
 
 
-@pytest.mark.parametrize("sizes", ["static", "dynamic"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [(name, "static") for name in CASES]
+    + [(name, "dynamic") for name, (_, operands) in CASES.items() if any(oracle.ranges(operands).values())],
+)
 def test_rule_agrees_with_paddle(name, sizes, saved):
     function, operands = CASES[name]
     oracle.check(saved(function, operands), operands, sizes == "dynamic")

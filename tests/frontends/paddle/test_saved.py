@@ -123,6 +123,8 @@ def test_sizes_move_in_the_steps_that_the_model_needs():
         (torch.ones(1, 4, 4, 3), None, r"the example is float32\[1, 4, 4, 3\]"),
         ({"xx": torch.ones(1, 3, 4, 4)}, None, "Did you mean 'x'"),
         ((torch.ones(1, 3, 4, 4), torch.ones(1)), None, r"do not fit the model's arguments \(x\)"),
+        (torch.ones(1, 3, 5, 4), None, r"cannot run at the example's sizes: pd_op.add gets float32\[1, 4, 5, 4\] and"),
+        (torch.ones(1, 3, 5, 4), {"x": {2: (4, 8, 16)}}, "cannot run at the example's sizes"),
         (3, None, "must be a tensor"),
         (torch.ones(1, 3, 4, 4), {"x": {1: (1, 3, 4)}}, "saved with the fixed size 3"),
         (torch.ones(1, 3, 4, 4), {"x": {0: (2, 3, 4)}}, "leaves out the example's size"),
@@ -140,7 +142,7 @@ def test_export_dims_give_ranges():
 
 def test_trace_shows_paddles_ops(tmp_path):
     pyramid(RANGES["pyramid"]).run().save(tmp_path / "pyramid.trtrace")
-    text = json.dumps(wb.load(tmp_path / "pyramid.trtrace").trace, default=vars)
+    text = json.dumps(wb.load(tmp_path / "pyramid.trtrace").data)
     assert "pd_op.nearest_interp" in text and "aten.conv2d.default" in text and str(SAVED) not in text
 
 

@@ -77,6 +77,8 @@ class Axes:
             return [evaluate(need.holds, example | dict.fromkeys(names, at)) for at in points]
 
         failing = sorted(name for name in used if not all(along(name)))
+        if need.is_equality and not evaluate(need.holds, example):
+            raise misfit(f"the operands of {op} do not fit together")
         if not failing or not evaluate(need.holds, example):
             return False
         for a, b in itertools.combinations([by_name[name] for name in failing], 2):
@@ -98,6 +100,13 @@ class Axes:
                 "if it must match an axis of another input, give that one a range too."
             )
         return False
+
+
+def misfit(cause: str) -> InputError:
+    return InputError(
+        f"The model cannot run at the example's sizes: {cause}. A model that halves an image and enlarges it again "
+        "needs sizes that divide evenly, often multiples of 32."
+    )
 
 
 def _as_range(given: Any, example: int) -> Any:

@@ -20,11 +20,11 @@ from workbench.errors import InputError, Unsupported
 from workbench.frontends import functional
 from workbench.frontends.paddle import known, operands, rules
 from workbench.frontends.paddle.formulas import Formulas
-from workbench.frontends.paddle.inference import Need, infer
+from workbench.frontends.paddle.inference import Need, do_not_broadcast, infer
 from workbench.frontends.paddle.known import Known
 from workbench.frontends.paddle.model_file import Op, Type
 from workbench.frontends.paddle.operands import Given, Operand
-from workbench.frontends.paddle.target import PaddleOp
+from workbench.frontends.paddle.target import PaddleOp, kind_of
 from workbench.graph import sizes
 from workbench.graph.program import Origin, SourceLine, SourceOp, Spec, origin
 from workbench.graph.signature import Input
@@ -51,6 +51,7 @@ class Builder:
     ) -> None:
         self.graph = fx.Graph()
         self.is_complete = True  # whether every rule took its operands' sizes
+        self.misfit: str | None = None  # where the sizes themselves are to blame for that
         self._stored, self._lines, self._on_need = stored, lines, on_need
         self._formulas = Formulas(self.graph)
         self._inputs = {
@@ -183,6 +184,8 @@ class Builder:
                 for need in inferred.needs:
                     self._on_need(need, target.name)
             else:
+                if self.is_complete and do_not_broadcast(target, described):
+                    self.misfit = f"{target.name} gets {' and '.join(map(str, described))}"
                 self.is_complete = False
         types = [
             each and Spec(each.dtype, tuple(self._formulas.unknown() if size is None else size for size in each.shape))
@@ -190,7 +193,7 @@ class Builder:
         ]
         return types if len(saved) > 1 or any(isinstance(each, list) for each in saved) else next(iter(types), None)
 
-    def _constant(self, target: SourceOp, attributes: dict[str, Any], saved: list[Type]) -> tuple[Spec, Known | None]:
+    def _constant(self, target: SourceOp, attributes: dict[str, Any], saved: list[Type]) -> tuple[Any, Any]:
         """Most of a model's ops are these two, so they take a short cut."""
         try:
             is_list = target.name == "pd_op.full_int_array"
@@ -198,13 +201,13 @@ class Builder:
             if saved != [Spec(attributes["dtype"], shape)]:
                 raise ValueError("its attributes disagree with its type")
             values = Known.of(target(**attributes)) if math.prod(shape) <= known.MAX_ELEMENTS else None
-        except (KeyError, TypeError, ValueError, RuntimeError, OverflowError) as error:
+        except (KeyError, TypeError, ValueError, RuntimeError, OverflowError, Unsupported) as error:
             raise Damaged(f"{target.name} is not valid ({error})") from None
         return Spec(attributes["dtype"], shape), values
 
     def _follow(self, target: SourceOp, args: list[Any], attributes: dict[str, Any], types: Any, where: Origin) -> Any:
         """The op's results, where they are known now."""
-        kind = target.name.removeprefix("pd_op.").removesuffix("_")
+        kind = kind_of(target)
         match kind, args, types:
             case "shape" | "shape64" | "numel", [Operand(type=Spec(shape=shape)) as x], Spec(dtype=dtype):
                 dims: Any = shape

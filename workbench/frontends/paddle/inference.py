@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 import itertools
-import logging
 from dataclasses import dataclass
 from typing import Any
 
 import sympy
 import torch
 from torch._dispatch.python import enable_python_dispatcher
+from torch.fx.experimental import _config as symbolic_config
 from torch.utils import _pytree as pytree
 
+from workbench.frontends.paddle.target import kind_of
 from workbench.graph.program import SourceOp, Spec
-from workbench.graph.sizes import Size
+from workbench.graph.sizes import Size, evaluate, symbols
 from workbench.graph.symbolic import Fakes
 
 _KEEP_SHAPE = (
@@ -40,10 +41,19 @@ class Inferred:
 
 def infer(op: SourceOp, args: list[Any], attributes: dict[str, Any]) -> Inferred | None:
     """`args` hold a `Spec` for each tensor. None where the rule fails, which its step will report."""
-    if shape := _plain_shape(op.name.removeprefix("pd_op.").removesuffix("_"), args):
+    if shape := _plain_shape(kind_of(op), args):
         return Inferred([shape], [])
     leaves, nesting = pytree.tree_flatten((args, attributes))
-    return _infer(op, nesting, tuple((type(each), each) for each in leaves))
+    typed: tuple[Any, ...] = tuple((type(each), each) for each in leaves)  # since 1, 1.0 and True are equal
+    return _infer(op, nesting, typed)
+
+
+def do_not_broadcast(op: SourceOp, args: list[Any]) -> bool:
+    """Whether the op must broadcast its operands, and cannot at the sizes that are tuned for."""
+    tensors = [each for each in args if isinstance(each, Spec)]
+    if kind_of(op) not in _BROADCAST or any(s.from_data for each in tensors for s in symbols(*each.shape)):  # type: ignore[arg-type]
+        return False
+    return _plain_shape(kind_of(op), [Spec(x.dtype, tuple(map(evaluate, x.shape))) for x in tensors]) is None  # type: ignore[arg-type]
 
 
 def _plain_shape(kind: str, args: list[Any]) -> Spec | None:
@@ -60,21 +70,19 @@ def _plain_shape(kind: str, args: list[Any]) -> Spec | None:
 
 
 @functools.lru_cache(2048)
-def _infer(op: SourceOp, nesting: pytree.TreeSpec, typed: tuple[tuple[type, Any], ...]) -> Inferred | None:
+def _infer(op: SourceOp, nesting: pytree.TreeSpec, typed: tuple[Any, ...]) -> Inferred | None:
     fakes = Fakes()
-    fakes.mode.cache_enabled = False  # it would be filled and never read
-    log = logging.getLogger("torch._subclasses.fake_tensor")
-    was_disabled, log.disabled = log.disabled, True
+    oblivious = symbolic_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
     try:
         args, attributes = nesting.unflatten(
             [fakes.tensor(x.dtype, x.shape) if kind is Spec else fakes.size(x) for kind, x in typed]
         )
-        with fakes.mode, enable_python_dispatcher(), torch.no_grad():
+        with fakes.mode, enable_python_dispatcher(), torch.no_grad(), oblivious:
             results = pytree.tree_leaves(op(*args, **attributes))
     except Exception:
         return None
-    finally:
-        log.disabled = was_disabled
+    if not all(isinstance(each, torch.Tensor) for each in results):
+        return None
     translate = fakes.sizes
     guards = [(translate.dim(guard.expr), isinstance(guard.expr, sympy.Eq)) for guard in fakes.env.guards]
     return Inferred(translate.spec(results), [Need(holds, kind) for holds, kind in guards if isinstance(holds, Size)])

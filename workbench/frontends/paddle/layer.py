@@ -7,6 +7,7 @@ import dataclasses
 import itertools
 import re
 import tempfile
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -46,14 +47,16 @@ def load(layer: Any, inputs: Any, dynamic: Any) -> Program:
     signature = Signature(
         call.nestings, tuple(typed.get(name) or Fixed(name, each) for name, each in leaves.items()), results
     )
-    eager = native.Saved(saved.path, saved.ops, signature, names, built.result_numbers, keep_alive=folder)
+    eager = native.Saved(saved.path, saved.ops, signature, names, built.result_numbers)
+    weakref.finalize(eager, folder.cleanup)
     return Program(type(layer).__name__, built.graph, built.weights, signature, examples, eager)
 
 
 def _refuse_training(layer: Any) -> None:
     for name, each in layer.named_sublayers(include_self=True):
         kind = type(each).__name__
-        drops = "Dropout" in kind and getattr(each, "p", 0) > 0
+        rate = getattr(each, "p" if "Dropout" in kind else "dropout", 0)
+        drops = isinstance(rate, float) and rate > 0
         if each.training and (drops or "BatchNorm" in kind):
             raise InputError(
                 f"The layer is in training mode, where {name or 'it'} ({kind}) "
@@ -81,7 +84,7 @@ def _save(paddle: Any, layer: Any, call: Call, axes: Axes, path: Path) -> tuple[
     class Flat(paddle.nn.Layer):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
-            self.model = copy.deepcopy(layer)
+            self.model = _plain_copy(layer)
             self.arrange, self.flat = paddle.jit.not_to_static(arrange), paddle.jit.not_to_static(flatten)
 
         def forward(self, tensors: list[Any]) -> Any:
@@ -109,6 +112,17 @@ def _save(paddle: Any, layer: Any, call: Call, axes: Axes, path: Path) -> tuple[
         if line and op.results:
             saved.lines[next(iter(op.results))] = lines[int(line)]
     return saved, nestings[-1]
+
+
+def _plain_copy(layer: Any) -> Any:
+    """With weights named as in its state dict, and no `to_static`, whose copies share the original's programs."""
+    twin = copy.deepcopy(layer)
+    for name, weight in twin.state_dict().items():
+        weight.name = name
+    for each in twin.sublayers(include_self=True):
+        if function := getattr(each.forward, "dygraph_function", None):
+            each.forward = getattr(function, "__func__", function).__get__(each)
+    return twin
 
 
 def _mark_lines(paddle: Any, program: Any) -> list[SourceLine]:

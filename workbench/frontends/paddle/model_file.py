@@ -157,7 +157,7 @@ def _deeper(depth: int) -> int:
 def _whole(value: Any) -> int:
     """A formatter that reads numbers as doubles rounds the largest int64, which stands for "to the end", up."""
     if type(value) not in (int, float) or value != int(value) or abs(value) > 2**63 + 1024:
-        raise ValueError(f"{str(value)[:40]} is not a 64-bit integer")
+        raise ValueError(f"{json.dumps(value)[:40]} is not a 64-bit integer")
     return max(min(int(value), 2**63 - 1), -(2**63))
 
 

@@ -39,9 +39,8 @@ class Saved:
         signature: Signature,
         names: Mapping[str, str],
         results: Mapping[str, list[int]],
-        keep_alive: object = None,
     ) -> None:
-        self._path, self._signature, self._names, self._keep_alive = path.resolve(), signature, names, keep_alive
+        self._path, self._signature, self._names = path.resolve(), signature, names
         places = {
             number: (i, j)
             for i, op in enumerate(ops)

@@ -15,7 +15,7 @@ import torch
 from workbench.errors import InputError
 from workbench.frontends.call import Call
 from workbench.frontends.paddle import model_file, native, weights_file
-from workbench.frontends.paddle.axes import Axes
+from workbench.frontends.paddle.axes import Axes, misfit
 from workbench.frontends.paddle.builder import INPUT_OPS, Builder, Damaged
 from workbench.frontends.paddle.inference import Need
 from workbench.frontends.paddle.model_file import Op
@@ -43,11 +43,13 @@ class SavedModel:
 
     def build(self, axes: Axes, names: Mapping[str, str]) -> Builder:
         """`names` gives each input's name in the file."""
-        built = self._settle(axes, names, tune_for_example=False)
+        built = at_example = self._settle(axes, names, tune_for_example=False)
         if not built.is_complete and axes.inputs() != axes.inputs(tune_for_example=True):
             # The sizes to tune for may not fit together. The example's do, and show what the ops need.
-            self._settle(axes, names, tune_for_example=True)
+            at_example = self._settle(axes, names, tune_for_example=True)
             built = self._settle(axes, names, tune_for_example=False)
+        if at_example.misfit:
+            raise misfit(at_example.misfit)
         return built
 
     def _settle(self, axes: Axes, names: Mapping[str, str], tune_for_example: bool) -> Builder:

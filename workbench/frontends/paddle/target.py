@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any
-
-import torch
-from torch._guards import active_fake_mode
-from torch.fx.experimental import _config as symbolic
 
 from workbench.graph.program import SourceOp
 
+_VIEWS = ("reshape", "flatten", "squeeze", "unsqueeze", "transpose", "expand", "slice", "assign", "assign_value")
+_FAKE_LOG = logging.getLogger("torch._subclasses.fake_tensor")  # it prints pages about an error that it also raises
+
 
 class PaddleOp(SourceOp):
+    @property
+    def is_view(self) -> bool:
+        """As on an ATen op: it only rearranges its operand, and so works in any precision."""
+        return kind_of(self) in _VIEWS
+
     def __call__(self, *operands: Any, **attributes: Any) -> Any:
-        if active_fake_mode() is None:
+        was_disabled, _FAKE_LOG.disabled = _FAKE_LOG.disabled, True
+        try:
             return super().__call__(*operands, **attributes)
-        # PyTorch would look at the example's sizes to choose a CPU kernel or a short cut, and so assume things of them.
-        with symbolic.patch(backed_size_oblivious=True), torch.backends.nnpack.flags(enabled=False):
-            return super().__call__(*operands, **attributes)
+        finally:
+            _FAKE_LOG.disabled = was_disabled
+
+
+def kind_of(op: SourceOp) -> str:
+    """Its short name, the same for an in-place op and its twin."""
+    return op.name.removeprefix("pd_op.").removesuffix("_")

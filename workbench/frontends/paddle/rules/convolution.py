@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from workbench.errors import Unsupported
-from workbench.frontends.paddle.rules.table import Ints, certainly, channels_first, per_channel, rule
+from workbench.frontends.paddle.rules.table import Ints, at_any_size, certainly, channels_first, per_channel, rule
 
 Margins = Sequence[tuple[Any, Any]]  # before and after each spatial axis
 
@@ -30,7 +30,8 @@ def are_even(ends: Margins) -> bool:
 
 
 def pad(x: Tensor, ends: Margins, value: float = 0.0) -> Tensor:
-    return F.pad(x, [size for pair in reversed(ends) for size in pair], value=value)
+    with at_any_size():
+        return F.pad(x, [size for pair in reversed(ends) for size in pair], value=value)
 
 
 @rule("conv2d", "depthwise_conv2d", "conv3d")
@@ -55,7 +56,8 @@ def conv(
             return function(x, weight, None, list(strides), [before for before, _ in ends], gaps, groups)
         return function(pad(x, ends), weight, None, list(strides), 0, gaps, groups)
 
-    return channels_first(convolve, x, data_format)
+    with at_any_size():
+        return channels_first(convolve, x, data_format)
 
 
 @rule("conv2d_transpose", "depthwise_conv2d_transpose", "conv3d_transpose")
@@ -89,7 +91,8 @@ def conv_transpose(
             ]
         return pad(whole, [(-before, more - after) for (before, after), more in zip(ends, extra, strict=True)])
 
-    return channels_first(convolve, x, data_format)
+    with at_any_size():
+        return channels_first(convolve, x, data_format)
 
 
 @rule("fused_conv2d_add_act")
@@ -109,7 +112,7 @@ def fused_conv2d_add_act(
 @rule("unfold")
 def unfold(x: Tensor, *, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Tensor:
     top, left, bottom, right = paddings
-    return F.unfold(pad(x, [(top, bottom), (left, right)]), list(kernel_sizes), list(dilations), 0, list(strides))
+    return F.unfold(pad(x, [(top, bottom), (left, right)]), tuple(kernel_sizes), tuple(dilations), 0, tuple(strides))
 
 
 @rule("deformable_conv")
@@ -127,7 +130,7 @@ def deformable_conv(
 ) -> Tensor:
     """Samples the image where each kernel tap has moved to. A 1×1 convolution then weighs the samples."""
     taps = weight.shape[2:]
-    moved = offset.float().unflatten(1, (deformable_groups, *taps, 2)).flatten(0, 1)
+    moved = torch.unflatten(offset.float(), 1, (deformable_groups, *taps, 2)).flatten(0, 1)
 
     def coordinates(axis: int) -> Tensor:
         within = torch.arange(taps[axis], device=x.device) * dilations[axis]
@@ -145,4 +148,5 @@ def deformable_conv(
     samples = samples.reshape(x.shape[0], deformable_groups, images.shape[1], taps.numel(), *offset.shape[2:])
     if mask is not None:
         samples = samples * mask.unflatten(1, (deformable_groups, 1, -1))
-    return F.conv2d(samples.flatten(1, 3), weight.flatten(1)[..., None, None], groups=groups)
+    with at_any_size():
+        return F.conv2d(samples.flatten(1, 3), weight.flatten(1)[..., None, None], groups=groups)

@@ -40,6 +40,11 @@ def full_like(x: Tensor, value: float | Tensor, *, dtype: torch.dtype | None) ->
     return _filled(x.shape, value, dtype or x.dtype, x.device)
 
 
+@rule("empty")
+def empty(shape: Ints, *, dtype: torch.dtype, place: torch.device) -> Tensor:
+    return _filled(shape, 0, dtype, place)
+
+
 @rule("full_batch_size_like")
 def full_batch_size_like(
     x: Tensor, *, shape: Ints, dtype: torch.dtype, value: float, input_dim_idx: int, output_dim_idx: int
@@ -69,7 +74,7 @@ def arange(start: float, end: float, step: float, *, dtype: torch.dtype, place: 
 def linspace(start: float, stop: float, number: int, *, dtype: torch.dtype, place: torch.device) -> Tensor:
     if not dtype.is_floating_point:
         raise Unsupported("only floating-point results are converted")
-    share = torch.arange(number, device=place) / torch.sym_max(number - 1, 1)
+    share: Tensor = torch.arange(number, device=place) / torch.sym_max(number - 1, 1)
     return (start * (1 - share) + stop * share).to(dtype)
 
 

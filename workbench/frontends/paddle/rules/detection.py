@@ -81,7 +81,7 @@ def roi_align(
     in_image = (box < after) & (box >= after - boxes_per_image)
     rows = (rows[:, :, None] * in_image[:, None, :, None]).flatten(2)  # over the rows of all images
     strips = (rows @ x.transpose(1, 2).flatten(0, 1).flatten(1)).unflatten(2, (x.shape[1], x.shape[3]))
-    return (strips.flatten(1, 2) @ columns.transpose(1, 2)).unflatten(1, (pooled_height, -1)).transpose(1, 2)
+    return torch.unflatten(strips.flatten(1, 2) @ columns.transpose(1, 2), 1, (pooled_height, -1)).transpose(1, 2)
 
 
 def _pixel_weights(start: Tensor, span: Tensor, bins: int, size: int, samples: int) -> Tensor:

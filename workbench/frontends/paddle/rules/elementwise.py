@@ -101,3 +101,8 @@ def add_n(terms: Tensors) -> Tensor:
 @rule("cast")
 def cast(x: Tensor, *, dtype: torch.dtype) -> Tensor:
     return x.to(dtype)
+
+
+@rule("lerp")
+def lerp(x: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+    return x + weight * (y - x)

@@ -80,3 +80,18 @@ def put_along_axis(x: Tensor, index: Tensor, values: Tensor, *, axis: int, reduc
 @rule("scatter_nd_add")
 def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
     return x.index_put(index.unbind(-1), updates, accumulate=True)
+
+
+@rule("index_add")
+def index_add(x: Tensor, index: Tensor, values: Tensor, *, axis: int) -> Tensor:
+    return x.index_add(axis, _from_front(index, x.shape[axis]), values)
+
+
+@rule("scatter")
+def scatter(x: Tensor, index: Tensor, rows: Tensor, *, overwrite: bool) -> Tensor:
+    """Writes whole rows. Without `overwrite`, those for one place are added up, and still replace what was there."""
+    index = index.flatten()
+    rows = rows.reshape(index.shape[0], *x.shape[1:])
+    if overwrite:
+        return x.index_put((index,), rows)
+    return x.index_put((index,), torch.zeros_like(rows)).index_put((index,), rows, accumulate=True)

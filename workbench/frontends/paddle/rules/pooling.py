@@ -1,14 +1,14 @@
 """Pooling."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from workbench.frontends.paddle.rules.convolution import Margins, are_even, margins, pad
-from workbench.frontends.paddle.rules.table import Ints, channels_first, rule
+from workbench.frontends.paddle.rules.table import Ints, at_any_size, channels_first, rule
 
 
 @rule("pool2d", "pool3d", "max_pool2d_with_index")
@@ -34,14 +34,17 @@ def pool(
             pooled: Tensor = getattr(F, f"adaptive_{pooling_type}_pool{x.ndim - 2}d")(x, size)
             return pooled
         ends = margins(x, kernel_size, strides, paddings, padding_algorithm)
-        return _slide(x, pooling_type, list(kernel_size), list(strides), ends, ceil_mode, exclusive)
+        with at_any_size():
+            return _slide(x, pooling_type, list(kernel_size), list(strides), ends, ceil_mode, exclusive)
 
     return channels_first(run, x, data_format)
 
 
-def _slide(x: Tensor, kind: str, window: Ints, strides: Ints, ends: Margins, ceil_mode: bool, exclusive: bool) -> Any:
+def _slide(
+    x: Tensor, kind: str, window: Ints, strides: Ints, ends: Margins, ceil_mode: bool, exclusive: bool
+) -> Tensor:
     """Unless `exclusive`, an average counts the padding: at both ends, as much as there is at the near one."""
-    function = getattr(F, f"{kind}_pool{x.ndim - 2}d")
+    function: Callable[..., Tensor] = getattr(F, f"{kind}_pool{x.ndim - 2}d")
     if not ceil_mode and are_even(ends) and all(2 * end <= span for (end, _), span in zip(ends, window, strict=True)):
         counting = {"count_include_pad": not exclusive} if kind == "avg" else {}
         return function(x, window, strides, [before for before, _ in ends], **counting)

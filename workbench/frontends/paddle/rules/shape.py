@@ -135,7 +135,7 @@ def channel_shuffle(x: Tensor, *, groups: int, data_format: str) -> Tensor:
 
 @rule("shuffle_channel")
 def shuffle_channel(x: Tensor, *, group: int) -> Tensor:
-    return x.unflatten(1, (group, -1)).transpose(1, 2).flatten(1, 2)
+    return torch.unflatten(x, 1, (group, -1)).transpose(1, 2).flatten(1, 2)
 
 
 @rule("pixel_shuffle")

@@ -87,7 +87,7 @@ def _write(x: Tensor, value: Tensor, windows: list[tuple[int, int, int, int]]) -
     x = x if step > 0 else x.flip(axis)
     bounds = _forwards(x.shape[axis], start, end, step)
     x = aten.slice_scatter(x, _write(aten.slice(x, axis, *bounds), value, rest), axis, *bounds)
-    return x if step > 0 else x.flip(axis)
+    return x if step > 0 else torch.flip(x, [axis])
 
 
 @rule("set_value")

@@ -6,9 +6,11 @@ A rule returns the op's leading results, and leaves out those that only training
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 from torch import Tensor
+from torch._guards import active_fake_mode
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from workbench.errors import Unsupported
@@ -21,8 +23,8 @@ _Function = TypeVar("_Function", bound=Rule)
 
 RULES: dict[str, Rule] = {}
 REFUSED = {
-    "pd_op.multiclass_nms3": "each box that it keeps depends on those kept before, a loop that only TensorRT's own "
-    "NMS layer could run; export the model without NMS, and apply that to the engine's results",
+    "pd_op.multiclass_nms3": "each box that it keeps depends on those kept before, which takes a loop; "
+    "export the model without NMS, and apply that to the engine's results",
     "pd_op.if": "its condition is known only at run time; use paddle.where, or narrow the size ranges to one branch",
     "pd_op.while": "loops are not converted; use a Python loop over a fixed count, which Paddle unrolls",
 }
@@ -51,6 +53,12 @@ def refusal(reason: str) -> Rule:
 def certainly(condition: Any) -> bool:
     """Whether it holds at every size. A plain `if` would tie the rule to the example's sizes."""
     return bool(statically_known_true(condition))
+
+
+def at_any_size() -> AbstractContextManager[Any]:
+    """For an op whose result has one formula at all sizes, though PyTorch looks at the example's to choose a kernel."""
+    mode = active_fake_mode()
+    return mode.shape_env.suppress_guards() if mode and mode.shape_env else nullcontext()
 
 
 def channels_first(function: Callable[[Tensor], Tensor], x: Tensor, data_format: str) -> Tensor:
