@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import workbench
+from workbench import doctor, lessons
 from workbench.errors import ConversionError, InputError, WorkbenchError
 
 if TYPE_CHECKING:
@@ -119,4 +120,4 @@ def _blamed(error: Exception) -> list[dict[str, str]]:
     return [{"step": step, "cause": "unconverted", "explanation": str(error)}] if step else []
 
 
-_COMMANDS = [_add_inspect, _add_check]
+_COMMANDS = [_add_inspect, _add_check, doctor.add_command, lessons.add_command]

@@ -98,6 +98,11 @@ def test_a_wrong_index_is_blamed_and_not_the_op_that_it_crashes():
     assert blamed(c) == [["argmax", "converter"]]
 
 
+def test_an_overflow_that_spoils_an_index():
+    c = wb.convert(lambda x: x[(x * x / 1e5).long()], torch.tensor([1.0, 400.0]), precision="fp16")
+    assert blamed(c) == [["mul", "overflow"]]
+
+
 def test_a_fault_in_a_view_of_a_transposed_tensor():
     c = wb.open(lambda x: x.t().contiguous().view(-1).exp(), torch.randn(3, 4))
     c.converter("aten.view.default")(lambda x, shape: x.transpose(0, 1).reshape(shape))

@@ -125,6 +125,25 @@ def test_a_fault_that_vanishes_when_tapped_is_narrowed(monkeypatch):
     assert c.measure(progress=False).data["tapping_changed_result"]
 
 
+def test_latency_is_still_measured_where_a_tapped_engine_fails(monkeypatch):
+    build = plan.build
+
+    def picky(network, names):
+        if len(network.outputs) > 1:
+            raise wb.ConversionError("TensorRT could not build the engine")
+        return build(network, names)
+
+    monkeypatch.setattr(plan, "build", picky)
+    report = wb.convert(chain, torch.randn(64, 64).cuda()).measure(progress=False)
+    assert report.emulated and report.latency_ms > 0 and "tapped fails" in report.data["notes"][0]
+
+
+def test_a_sweep_survives_an_index_outside_its_axis():
+    inputs = torch.randn(8, 4).cuda(), torch.tensor([7]).cuda()
+    swept = wb.convert(lambda x, rows: x[rows], inputs, {"x": {0: (2, 8, 9)}}).sweep(progress=False)
+    assert swept.cases["status"].tolist() == ["skipped", "skipped", "ok", "ok"]
+
+
 def test_an_overflow_is_named_and_repaired():
     model = nn.Sequential(nn.Linear(256, 256), nn.Linear(256, 256), nn.Linear(256, 256), nn.LayerNorm(256))
     model[1].weight.data *= 3e5

@@ -33,8 +33,7 @@ def find(exam: Examination, tolerance: float) -> list[Finding]:
     """Worst first. A wrong step is always a suspect, and anything else only where the output suffers."""
     wrong = _wrong_steps(exam)
     if exam.crash:
-        step, reason = exam.crash
-        return wrong or [Finding(step.name, "converter", f"{reason}. {_replace(step)}")]
+        return wrong or [_behind_crash(exam, *exam.crash)]
     if not suffers(exam.outputs, exam.expected, tolerance):
         return wrong
     explained = sum(each.share or 0.0 for each in wrong)
@@ -92,6 +91,17 @@ def _wrong_steps(exam: Examination) -> list[Finding]:
         found.append((judged.error, Finding(step.name, cause, text, exam.shares.get(step.name))))
     ranked = sorted(found, key=lambda each: (-abs(each[1].share or 0.0), -each[0]))
     return [finding for _, finding in ranked]
+
+
+def _behind_crash(exam: Examination, step: Step, reason: str) -> Finding:
+    """No step is wrong so far. Either this one is, or the dtype spoiled an index that it is given."""
+    flipped_by = exam.attribution.flipped_by
+    flip = next((flipped_by[each] for each in step.node.all_input_nodes if each in flipped_by), None)
+    if flip is None:
+        return Finding(step.name, "converter", f"{reason}. {_replace(step)}")
+    for earlier, cause in _candidates(exam):
+        return Finding(earlier.name, cause, f"{step.name} then cannot run. {_describe_range(exam, earlier, cause)}")
+    return _tie(exam, exam.conversion[flip], None)
 
 
 def _replace(step: Step) -> str:

@@ -66,7 +66,7 @@ class Outcome:
             return f"Healthy. The output error is {self.error:.1e} ({where}), within {self.tolerance:.1e}."
         first = self.findings[0]
         source = origin(self.exam.reference.program.nodes[first.step])
-        what = f"{first.step} ({source.op}{f' in {source.module}' if source.module else ''})"
+        what = f"{first.step} ({source.op}{f' in module {source.module}' if source.module else ''})"
         if line := source.source:  # a trace holds no folder's name
             what += f" at {PurePath(line.file).name}:{line.line}, `{textwrap.shorten(line.text, 100)}`,"
         return f"{what} {_HEADLINES[first.cause]}. {first.explanation}"

@@ -92,6 +92,9 @@ class Examination:
         self.errors: dict[str, float] = {}  # accumulated
         self.extents: dict[str, Extent] = {}  # the reference's
         self._choices: dict[str, Any] = {}
+        if self.crash and self.reference.device.type == "cuda":
+            # The inputs may be at fault, and on a GPU an index outside its axis would end all work in this process.
+            Reference(self.reference.program, self.reference.inputs, torch.device("cpu")).run()
         for node, exact in self.reference.walk():
             if node.op == "output":
                 self.expected: list[Any] = exact

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from workbench import recording
-from workbench.errors import InputError
+from workbench.errors import ConversionError, EngineError, InputError
 from workbench.measure import kernels, latency, running
 from workbench.measure import memory as budgets
 from workbench.measure.distance import error, number
@@ -41,17 +41,22 @@ def measure(c: Conversion, inputs: Any = None, *, memory: int | str | None = Non
     device = running.gpu(c.program)
     reference = Reference(c.program, running.bind(c.program, inputs), device or torch.device("cpu"))
     with reporting(progress) as tell:
-        data = _emulate(c, reference, tell) if device is None else _fit_on_gpu(c, reference, budget, tell)
+        data = _without_gpu(c, reference, tell) if device is None else _fit_on_gpu(c, reference, budget, tell)
     c.report = report = Report(data, recording.nodes(c.program))
     report.on_change(c.changed)
     c.changed()
     return report
 
 
-def _emulate(c: Conversion, reference: Reference, tell: Callback) -> schema.Report:
+def _emulate(c: Conversion, reference: Reference, tell: Callback) -> tuple[schema.Report, list[Any], list[Any]]:
+    """With the flat outputs, and the reference's."""
     start = functools.partial(running.emulated, device=reference.device)
-    ops, tapped, expected = _errors(reference, [[step] for step in c.steps], start, tell)
-    data = _report(c, ops, error(tapped, expected))
+    ops, outputs, expected = _errors(reference, [[step] for step in c.steps], start, tell)
+    return _report(c, ops, error(outputs, expected)), outputs, expected
+
+
+def _without_gpu(c: Conversion, reference: Reference, tell: Callback) -> schema.Report:
+    data, *_ = _emulate(c, reference, tell)
     data["no_latency_reason"] = "Latency needs an NVIDIA GPU, and PyTorch sees none."
     if c.fallbacks:
         data["notes"].append(f"Left to PyTorch: {display.some([step.name for step in c.fallbacks])}.")
@@ -84,23 +89,32 @@ def _on_gpu(
     chunks, all_at_once = footprint.chunks(room), footprint.total + weights <= room
     with running.engines(c, device) as engines:
         whole = engines.start_whole() if all_at_once else None
-        ops, tapped, expected = _errors(reference, chunks, engines.start, tell, is_tight=not all_at_once)
-        data = _report(c, ops, error(tapped, expected))
-        data["errors_from"], data["device"] = "gpu", torch.cuda.get_device_name(device)
-        if len(chunks) > 1:
-            data["notes"].append(f"Measured in {len(chunks)} chunks, to stay within {budgets.text(room)}.")
+        try:
+            ops, tapped, expected = _errors(reference, chunks, engines.start, tell, is_tight=not all_at_once)
+            data = _report(c, ops, error(tapped, expected))
+            data["errors_from"] = "gpu"
+            if len(chunks) > 1:
+                data["notes"].append(f"Measured in {len(chunks)} chunks, to stay within {budgets.text(room)}.")
+        except (ConversionError, EngineError) as refusal:
+            if budgets.is_exhausted(refusal):
+                raise
+            c.build()  # if the plain engine fails too, that is the news
+            data, tapped, expected = _emulate(c, reference, tell)
+            data["notes"].append(f"The errors are emulated, since an engine with every op tapped fails. {refusal}")
+        data["device"], total = torch.cuda.get_device_name(device), 2 * len(data["ops"]) + 1
         if budget is not None and weights > budget:
             data["no_latency_reason"] = (
                 f"The whole engine holds {budgets.text(weights)} of weights, and `memory` is {budgets.text(budget)}."
             )
-            data["notes"].append("The output error is that of the tapped engines.")
+            data["notes"].append("The output error is not the plain engine's either.")
             return data
-        tell(2 * len(ops), 2 * len(ops) + 1, "Timing")
+        tell(total - 1, total, "Timing")
         pipeline = (whole or engines.start_whole()).result()
     plain = running.flat_outputs(c, pipeline(reference.inputs, device))
-    _compare_with_plain(data, plain, tapped, expected)
+    if data["errors_from"] == "gpu":
+        _compare_with_plain(data, plain, tapped, expected)
     _add_latency(data, pipeline, reference)
-    tell(2 * len(ops) + 1, 2 * len(ops) + 1, "Done")
+    tell(total, total, "Done")
     return data
 
 

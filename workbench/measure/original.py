@@ -11,7 +11,7 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from workbench.graph.program import Program, op_name, specs
+from workbench.graph.program import Program, SourceOp, op_name, specs
 from workbench.graph.signature import Input
 from workbench.measure import memory
 from workbench.measure.causes import Finding, amount
@@ -25,6 +25,8 @@ _ROUNDINGS = 200  # the two run the same ops, or Paddle's and PyTorch's for the 
 def compare(reference: Reference, expected: list[Any], notes: list[str]) -> Finding | None:
     """`expected` holds the reference's outputs. Where the model cannot be run, `notes` gets the reason."""
     program, inputs = reference.program, reference.inputs
+    if program.eager is None and any(isinstance(node.target, SourceOp) for node in program.ops):
+        notes.append("Paddle is not installed, so the rules were not held against its own results.")
     if program.eager is None or not program.ops:
         return None
     try:

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -94,8 +95,10 @@ def _case(
     try:
         outcome = investigate(inputs, silent)
     except InputError as failure:  # the graph cannot run here, which is a fault only if the model can
+        # On a GPU, an index outside its axis would end all work in this process.
+        is_risky = any(x.is_cuda for x in program.examples.values()) and re.search("index|bounds", str(failure))
         with contextlib.suppress(Exception):
-            if program.eager is not None:
+            if program.eager is not None and not is_risky:
                 original.run(program, inputs)
                 return Case(label, "failed", f"The model runs here and its graph does not. {failure}", cause="graph")
         return Case(label, "skipped", str(failure))

@@ -47,10 +47,11 @@ class Diagnosis:
 
     def summary(self) -> list[str]:
         lines = [self.verdict]
-        if self.data["suspects"]:
+        # The error and the shares are measured against the graph, so they say nothing where that is at fault.
+        if self.data["suspects"] and self.data["suspects"][0]["cause"] != "graph":
             where = "on the GPU" if self.data.get("errors_from") == "gpu" else "emulated"
             line = f"The output error is {self.output_error:.2g} ({where}), and {self.data.get('tolerance', 0):.2g}"
-            rest = f" The ops' shares leave {self.unexplained:.0%} unexplained." if self.data.get("shares") else ""
+            rest = f" The ops' shares leave {self.unexplained:z.0%} unexplained." if self.data.get("shares") else ""
             lines.append(f"{line} is tolerated.{rest}")
             path = self.data["suspects"][0]["path"]
             shown = path if len(path) <= 8 else [*path[:4], f"({len(path) - 6} more)", *path[-2:]]

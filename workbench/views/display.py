@@ -47,9 +47,11 @@ def html(lines: Sequence[str], tables: Mapping[str, DataFrame], figure: Figure |
 
 
 def png(figure: Figure) -> bytes:
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    """With a palette, which makes it a third of the size in a saved notebook."""
+    from PIL import Image
 
-    FigureCanvasAgg(figure).print_png(buffer := io.BytesIO())  # type: ignore[no-untyped-call]
+    figure.savefig(drawn := io.BytesIO(), format="png")
+    Image.open(drawn).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(buffer := io.BytesIO(), "png")
     return buffer.getvalue()
 
 
