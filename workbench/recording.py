@@ -6,9 +6,10 @@ import contextlib
 import functools
 import inspect
 import math
+import operator
 import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakKeyDictionary
@@ -21,10 +22,12 @@ import workbench
 from workbench.converters.registry import code_of
 from workbench.graph import sizes
 from workbench.graph.program import Program, Spec, dtype_name, on_device, op_name, origin, specs
+from workbench.graph.sizes import Dim
 from workbench.network import flavour
 from workbench.network.layers import HOST_LAYERS, Layer, Network, Value
 from workbench.runtime.partition import partition
 from workbench.steps.arguments import named
+from workbench.steps.precision import Precision
 from workbench.steps.step import Step
 from workbench.trace import schema
 
@@ -35,8 +38,16 @@ MAX_SHOWN_VALUES = 64
 _MAX_COMPUTED_VALUES = 4096
 _MAX_TEXT = 200
 _FOLDERS = re.compile(r"(?<![\w.)\]/])(?:[A-Za-z]:)?(?:[/\\][\w.@+~-]+(?: [\w.-]+)?)+[/\\](?=\w)")
+_ARITHMETIC: dict[str, Callable[[Any, Any], Dim]] = {
+    "SUM": operator.add,
+    "SUB": operator.sub,
+    "PROD": operator.mul,
+    "FLOOR_DIV": operator.floordiv,
+    "MIN": sizes.minimum,
+    "MAX": sizes.maximum,
+}
 
-_nodes: WeakKeyDictionary[Program, list[schema.Node]] = WeakKeyDictionary()
+_nodes: WeakKeyDictionary[Program | Precision, list[schema.Node]] = WeakKeyDictionary()
 _steps: WeakKeyDictionary[Step, schema.Step] = WeakKeyDictionary()
 _code: WeakKeyDictionary[Conversion, dict[str, schema.Code]] = WeakKeyDictionary()
 _stages: WeakKeyDictionary[Conversion, tuple[list[Step], list[schema.Stage]]] = WeakKeyDictionary()
@@ -56,7 +67,7 @@ def record(conversion: Conversion) -> schema.TraceData:
         "kind": "conversion",
         "precision": conversion.settings.precision.name,
         "versions": versions(),
-        "nodes": nodes(conversion.program),
+        "nodes": nodes(conversion.program, conversion.settings.precision),
         "steps": steps,
         "code": dict(code),
         "failure": failed,
@@ -71,11 +82,13 @@ def versions() -> dict[str, str]:
     return {"trt-workbench": workbench.__version__, "PyTorch": str(torch.__version__), "TensorRT": flavour.version()}
 
 
-def nodes(program: Program) -> list[schema.Node]:
-    if program not in _nodes:
+def nodes(program: Program, precision: Precision | None = None) -> list[schema.Node]:
+    """With a `precision`, ops and weights have the dtypes that they would have in the cast model."""
+    key = precision or program
+    if key not in _nodes:
         values = _small_values(program)
-        _nodes[program] = [_record_node(node, program, values.get(node)) for node in program.graph.nodes]
-    return _nodes[program]
+        _nodes[key] = [_record_node(node, program, precision, values.get(node)) for node in program.graph.nodes]
+    return _nodes[key]
 
 
 def record_step(step: Step, code: dict[str, schema.Code]) -> schema.Step:
@@ -84,7 +97,7 @@ def record_step(step: Step, code: dict[str, schema.Code]) -> schema.Step:
         "name": step.name,
         "state": step.state,
         "code": add_code(step.converter, code),
-        "layers": [_record_layer(layer) for layer in step.layers],
+        "layers": _record_layers(step.layers),
         "substeps": [{"op": each.op, "code": add_code(each.converter, code)} for each in step.substeps],
     }
     if step.precision:
@@ -92,7 +105,7 @@ def record_step(step: Step, code: dict[str, schema.Code]) -> schema.Step:
     if step.note:
         data["note"] = without_folders(step.note)
     if step.previous_layers is not None:
-        data["previous_layers"] = [_record_layer(layer) for layer in step.previous_layers]
+        data["previous_layers"] = _record_layers(step.previous_layers)
     return data
 
 
@@ -132,7 +145,7 @@ def without_folders(message: str) -> str:
     return _FOLDERS.sub("", message)
 
 
-def _record_node(node: fx.Node, program: Program, value: Any) -> schema.Node:
+def _record_node(node: fx.Node, program: Program, precision: Precision | None, value: Any) -> schema.Node:
     kind: Literal["input", "weight", "op", "output"]
     if node.op == "output":
         kind, op, module, module_type, line = "output", "output", "", "", None
@@ -141,6 +154,8 @@ def _record_node(node: fx.Node, program: Program, value: Any) -> schema.Node:
         kind = "op" if node.op == "call_function" else "weight" if node.name in program.weights else "input"
         where, types = origin(node), specs(node)
         op, module, module_type, line = where.op, where.module, where.module_type, where.source
+        if precision and kind != "input" and node.name not in precision.keep_fp32:
+            types = [Spec(precision.nominal(node, spec.dtype), spec.shape) for spec in types]
     arguments = named(node.target, node.args, node.kwargs) if kind == "op" else {}
     data: schema.Node = {
         "name": node.name,
@@ -163,7 +178,33 @@ def _record_node(node: fx.Node, program: Program, value: Any) -> schema.Node:
     return data
 
 
-def _record_layer(layer: Layer) -> schema.Layer:
+def _record_layers(layers: Sequence[Layer]) -> list[schema.Layer]:
+    formulas: dict[str, list[Dim]] = {}
+    for layer in layers:
+        if layer.is_shape and (formula := _formula(layer, formulas)) is not None:
+            formulas[layer.outputs[0].name] = formula
+    return [_record_layer(layer, formulas) for layer in layers]
+
+
+def _formula(layer: Layer, known: Mapping[str, list[Dim]]) -> list[Dim] | None:
+    """What a layer of shape arithmetic computes, so that the view can fold it away and still say what it gives."""
+    if layer.type == "Shape":
+        return list(layer.operands[0].shape)
+    if not all(each.name in known for each in layer.operands):
+        return None
+    match layer.type, [known[each.name] for each in layer.operands]:
+        case "Constant", [] if "values" in layer.attributes:
+            return list(layer.attributes["weights"].tensor.flatten().tolist())
+        case "Gather", [shape, [int(axis)]]:
+            return [shape[axis]]
+        case "Concatenation", parts:
+            return [size for part in parts for size in part]
+        case "ElementWise", [[left], [right]] if layer.attributes["op"] in _ARITHMETIC:
+            return [_ARITHMETIC[layer.attributes["op"]](left, right)]
+    return None
+
+
+def _record_layer(layer: Layer, formulas: Mapping[str, list[Dim]]) -> schema.Layer:
     attributes = {} if layer.type == "Constant" else layer.attributes
     if layer.type == "PyTorch":
         attributes = {"op": op_name(layer.attributes["op"])}
@@ -179,6 +220,8 @@ def _record_layer(layer: Layer) -> schema.Layer:
     }
     if layer.type == "Constant" and "values" in layer.attributes:
         data["outputs"][0]["values"] = layer.attributes["values"]
+    elif layer.is_shape and layer.outputs[0].name in formulas:
+        data["outputs"][0]["values"] = as_text(formulas[layer.outputs[0].name])
     if layer.type in HOST_LAYERS:
         data["on_host"] = True
     return data

@@ -59,7 +59,8 @@ def display_bundle(conversion: Conversion, **_: Any) -> dict[str, Any]:
 
 def step_html(conversion: Conversion, step: Step) -> str:
     code: dict[str, Code] = {}
-    node = next(each for each in recording.nodes(conversion.program) if each["name"] == step.name)
+    nodes = recording.nodes(conversion.program, conversion.settings.precision)
+    node = next(each for each in nodes if each["name"] == step.name)
     return static.step_html(recording.record_step(step, code), node, code)
 
 

@@ -1,5 +1,6 @@
 """Holds parsed JSON to the schema, so that nothing downstream meets a surprise."""
 
+import sys
 from collections.abc import Callable, Container, Iterable
 from functools import cache
 from types import UnionType
@@ -8,6 +9,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints, is
 from workbench.trace.schema import TraceData
 
 Check = Callable[[Any], None]
+_LARGEST = {int: 2**63 - 1, float: sys.float_info.max}
 
 
 class Malformed(Exception):
@@ -43,7 +45,10 @@ def _checker(kind: Any) -> Check:
         plain.add(int)
 
     def check(value: Any) -> None:
-        if type(value) in plain or (type(value) is str and value in words):
+        found = type(value)
+        if (found in plain and (found not in _LARGEST or abs(value) <= _LARGEST[found])) or (
+            found is str and value in words
+        ):
             return
         if not nested:
             raise Malformed(f"cannot be {value!r:.40}")

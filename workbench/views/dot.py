@@ -11,7 +11,7 @@ from workbench.errors import InputError, UnknownName
 from workbench.trace.schema import Node, Step, TensorType, TraceData
 from workbench.views.static import tensor_text
 
-_READABLE = 40
+_READABLE = 24
 _FILLS = {"converted": "#dcefe6", "folded": "#eceef1", "fallback": "#fdeccb", "failed": "#fbd9d6", "waiting": "white"}
 _ACCENT = "#2563eb"
 

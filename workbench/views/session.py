@@ -80,20 +80,23 @@ class Session:
             if (conversion := self.conversion) is None:
                 send(GONE)
                 return
-            self._moving = True  # one patch at the end, however many steps it takes
             try:
-                if request["method"] == "sync":
-                    self.join(send)
-                else:
-                    reply["result"] = HANDLERS[request["method"]](self, **request["params"])
+                reply["result"] = self._handle(conversion, request["method"], request["params"], send)
             except Exception as error:
                 shown_in_place = isinstance(error, ConversionError) and conversion.failure is not None
                 if not shown_in_place:
                     reply["error"] = str(error) if isinstance(error, WorkbenchError) else repr(error)
-            finally:
-                self._moving = False
-            self._push(conversion, author=send if request.get("method") in ("select", "breakpoints") else None)
             send(reply)
+
+    def _handle(self, conversion: Any, method: str, params: Message, send: Send) -> Any:
+        self._moving = True  # one patch at the end, however many steps it takes
+        try:
+            if method != "sync":
+                return HANDLERS[method](self, **params)
+            self.join(send)
+        finally:
+            self._moving = False
+            self._push(conversion, author=send if method in ("select", "breakpoints") else None)
 
     def progress(self, done: int, total: int, label: str) -> None:
         if time.monotonic() - self._last_progress > _PROGRESS_INTERVAL:

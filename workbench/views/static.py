@@ -9,6 +9,7 @@ from workbench.views.display import source
 
 _ROWS = 12
 _LAYERS = 40
+_BOXED = "margin:.6em 0;padding:.5em .8em;border-radius:6px;background:#8881;white-space:pre;overflow-x:auto"
 _LEFT = "text-align:left;vertical-align:top"
 
 
@@ -111,7 +112,7 @@ def _paragraph(text: str) -> str:
 
 
 def _pre(text: str) -> str:
-    return f'<pre style="margin:.6em 0;padding:.5em .8em;border-radius:6px;background:#8881">{escape(text)}</pre>'
+    return f'<pre style="{_BOXED}">{escape(text)}</pre>'
 
 
 def _block(parts: Iterable[str]) -> str:

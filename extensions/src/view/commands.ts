@@ -127,7 +127,7 @@ function walk(store: Store, direction: number, event?: KeyboardEvent): void {
   if (!rect) return;
   if (isGroup(item)) cursor.value = item;
   else store.pick(item.start, event, false);
-  store.camera.show(rect);
+  store.camera.show(rect, scene.value.bounds);
 }
 
 /** On a group, opens or closes it; on an op, closes the group around it. */
@@ -139,5 +139,5 @@ function activate(store: Store): void {
   if (!group) return;
   toggleGroup(store, group);
   const rect = scene.value.rects.get(group);
-  if (rect) store.camera.show(rect);
+  if (rect) store.camera.show(rect, scene.value.bounds);
 }

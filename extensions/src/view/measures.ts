@@ -78,5 +78,5 @@ export function decades(values: (number | undefined)[]): [number, number] {
   }
   if (low > high) return [-8, 0];
   const top = Math.ceil(Math.log10(high));
-  return [Math.max(Math.ceil(Math.log10(low)) - 1, top - 8), top];
+  return [Math.max(Math.floor(Math.log10(low) - 0.5), top - 8), top];
 }

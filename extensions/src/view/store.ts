@@ -177,7 +177,7 @@ export class Store {
   }
 
   private showResults({ report, diagnosis }: Partial<Trace>): void {
-    if (diagnosis) this.pane.value = "diagnosis";
+    if (diagnosis && !(report && diagnosis.healthy)) this.pane.value = "diagnosis";
     else if (report) this.pane.value = "plots";
     if (report?.groups.length) this.colouring.value = "latency";
   }
@@ -192,7 +192,7 @@ export class Store {
     this.outline.moveTo(id, reveal ? this.selected.value : null);
     const { cursor, scene } = this.outline;
     const rect = cursor.value && scene.value.rects.get(cursor.value);
-    if (reveal && rect) this.camera.show(rect);
+    if (reveal && rect) this.camera.show(rect, scene.value.bounds);
   }
 }
 

@@ -5,7 +5,7 @@ import { type State, useStore } from "../store";
 import { Mark } from "./dependencies";
 import { holds, type Item, isGroup } from "./groups";
 import type { Heat } from "./heat";
-import type { Rect } from "./scene";
+import { NODE, type Rect } from "./scene";
 
 export const MARK_CLASSES = ["dim", "upstream", "downstream", "on-path"];
 
@@ -22,14 +22,16 @@ export function OpenGroup({ item, rect }: { item: Item; rect: Rect }) {
 /** Drawn over the edges, which pass under it. */
 export function GroupTitle({ item, rect }: { item: Item; rect: Rect }) {
   const store = useStore();
-  const room = Math.floor((rect.width - 36) / 6.6);
+  // In a wide group the title stays by the main chain, where the user is looking.
+  const indent = rect.spine > NODE.width ? rect.spine - NODE.width / 2 - 12 : 0;
+  const room = Math.floor((rect.width - indent - 36) / 6.6);
   const label = shorten(item.label, room);
   return (
     <g class="frame-title" transform={`translate(${rect.x},${rect.y})`} onClick={() => toggleGroup(store, item)}>
       <title>{`Close ${item.label}`}</title>
       <rect width={rect.width} height={28} />
-      <path class="chevron" d="M11 13l3.5 3.5 3.5-3.5" />
-      <text x={25} y={19}>
+      <path class="chevron" d={`M${indent + 11} 13l3.5 3.5 3.5-3.5`} />
+      <text x={indent + 25} y={19}>
         {label}
         {label.length + item.type.length < room && <tspan dx={7}>{item.type}</tspan>}
       </text>
@@ -63,9 +65,9 @@ export function Box({ item, rect, heat, stubs, kin }: BoxProps) {
 
   const isBoundary = !group && node.kind !== "op";
   const title = group ? item.label : node.name;
-  const module = [item.label, item.label && node.module_type].filter(Boolean).join(" · ");
+  const module = [item.label, item.label && !level && node.module_type].filter(Boolean).join(" · ");
   const detail = group
-    ? [count(end - start, "op"), item.type].filter(Boolean).join(" · ")
+    ? [count(end - start, "op"), !level && item.type].filter(Boolean).join(" · ")
     : isBoundary
       ? node.outputs.map(tensorType).join(", ")
       : module || node.op;
@@ -100,10 +102,10 @@ export function Box({ item, rect, heat, stubs, kin }: BoxProps) {
       )}
       <Glyph state={state} x={17} y={20} />
       <text class="title" x={31} y={17.5}>
-        {shorten(title, group ? 18 : 20)}
+        {shorten(title, group ? 20 : 22)}
       </text>
       <text class="detail" x={31} y={31.5}>
-        {shorten(detail, level ? 23 - level.text.length : 25)}
+        {shorten(detail, level ? 26 - level.text.length : 28)}
       </text>
       {level && (
         <text class="figure" x={width - 8} y={31.5}>

@@ -2,7 +2,7 @@ import { signal } from "@preact/signals";
 import { clamp } from "../format";
 import type { Rect } from "./scene";
 
-const READABLE = 0.75;
+const READABLE = 0.9;
 const MARGIN = 48;
 
 /** Where the graph is looked at from: a point of the scene is drawn at (x, y) + scale × point. */
@@ -17,7 +17,7 @@ export class Camera {
     if (!width || !height) return;
     const [isFirst, growth] = [!this.width, width - this.width];
     [this.width, this.height] = [width, height];
-    if (isFirst) this.frame(bounds, READABLE);
+    if (isFirst) this.frame(bounds, READABLE - 0.05);
     else this.view.value = { ...this.view.peek(), x: this.view.peek().x + growth / 2 };
     this.aim?.();
     this.view.value = { ...this.view.peek(), glide: false };
@@ -48,7 +48,7 @@ export class Camera {
   }
 
   /** Moves only if `rect` is out of sight or too small to read. */
-  show(rect: Rect): void {
+  show(rect: Rect, bounds: Rect): void {
     this.aim = () => {
       const view = this.view.peek();
       const scale = Math.max(view.scale, READABLE);
@@ -56,9 +56,13 @@ export class Camera {
         const inSight = offset + start * scale >= margin && offset + (start + size) * scale <= room - margin;
         return inSight && scale === view.scale ? offset : room / 2 - (start + size / 2) * scale;
       };
-      const x = along(view.x, rect.x, rect.width, this.width, 8);
+      const across = bounds.width * scale <= this.width - 16 ? bounds : rect;
+      const x = along(view.x, across.x, across.width, this.width, 8);
       const y = along(view.y, rect.y, Math.min(rect.height, MARGIN), this.height, MARGIN);
-      this.view.value = { x, y, scale, glide: true };
+      // No blank space above the first box or below the last, unless the whole graph has room.
+      const spare = this.height - MARGIN - bounds.height * scale;
+      const inBounds = spare > 0 ? spare / 2 + 12 : clamp(y, spare, 16);
+      this.view.value = { x, y: y === view.y ? y : inBounds, scale, glide: true };
     };
     if (this.width) this.aim();
   }

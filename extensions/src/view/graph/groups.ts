@@ -57,8 +57,18 @@ export function groupByModule({ vertices, firstOp, opCount }: Graph): Item {
     return split(ranges);
   }
 
+  /** "3" says little, so it reads "layer.3". */
+  function nameNumbered(group: Item): void {
+    const stem = group.label !== vertices[group.start].phase && group.label.match(/[^.]+(\.\d+)*$/)?.[0];
+    for (const child of group.children) {
+      if (stem && !stem.includes(" – ") && /^\d+(\.|$)/.test(child.label)) child.label = `${stem}.${child.label}`;
+      nameNumbered(child);
+    }
+  }
+
   const bounds = [0, firstOp, firstOp + opCount, vertices.length];
   const children = [0, 1, 2].flatMap((i) => split(itemsOf(bounds[i], bounds[i + 1], 0)));
+  children.forEach(nameNumbered);
   return { start: 0, end: vertices.length, label: "", type: "", children };
 }
 

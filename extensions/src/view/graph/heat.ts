@@ -20,7 +20,7 @@ export function heatOf(colouring: Colouring, measures: Measures | null, boxes: I
     latencies.forEach((each, i) => {
       if (each) of.set(boxes[i], { level: each.ms / (most || 1), text: `${each.shared ? "≤ " : ""}${time(each.ms)}` });
     });
-    return { of, low: "0", high: time(most), caption: "≤ shares kernels" };
+    return { of, low: "0", high: time(most), caption: "≤ if fused" };
   }
   const [low, high] = decades(measures.ops.map((_, id) => measures.error(id)));
   for (const item of boxes) {

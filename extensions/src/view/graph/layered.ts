@@ -38,7 +38,8 @@ export interface Layout extends Box {
   y: number[];
   /** An SVG path for each wire, or null for one that reaches too far to draw. */
   paths: (string | null)[];
-  lanes: Map<Wire["lane"], number>;
+  /** Where each lane crosses the frame. */
+  ports: Map<Wire["lane"], number>;
 }
 
 const COLUMN_GAP = 16;
@@ -62,7 +63,7 @@ export function layered(boxes: Box[], wires: Wire[], spacing: Spacing, maxSpan =
   const rows = new Rows(lastRow + 1);
   const x: number[] = [];
   const place = (box: number, wanted: number) => {
-    x[box] = rows.take(rank[box], rank[box], wanted, boxes[box]);
+    x[box] = rows.take(rank[box], rank[box], wanted, boxes[box], true);
   };
   let spine: number | undefined = rank.lastIndexOf(lastRow - 1);
   while (spine !== undefined && spine >= 0) {
@@ -81,20 +82,28 @@ export function layered(boxes: Box[], wires: Wire[], spacing: Spacing, maxSpan =
   const sharing = new Map<Wire["lane"], Wire[]>();
   for (const wire of wires) if (!isFar(wire)) append(sharing, wire.lane, wire);
   const lanes = new Map<Wire["lane"], number>();
+  const ports: typeof lanes = new Map();
   const spans = [...sharing.values()].map((group) => ({
     wire: group.toSorted((a, b) => lastBetween(a) - lastBetween(b))[0],
     first: firstBetween(group[0]),
     last: Math.max(...group.map(lastBetween)),
   }));
   for (const { wire, first, last } of spans.sort((a, b) => a.last - a.first - (b.last - b.first))) {
-    const wanted = wire.from === FRAME ? endX(wire) : startX(wire);
-    if (first <= last) lanes.set(wire.lane, rows.take(first, last, wanted, { left: 0, right: 0 }));
+    const enters = wire.from === FRAME;
+    // A tensor that the first row reads comes in right above it, and only then turns aside for its later users.
+    const branches = enters && lastBetween(wire) === 0;
+    const take = (from: number, to: number) =>
+      rows.take(from, to, enters ? endX(wire) : startX(wire), { left: 0, right: 0 }, enters);
+    const top = branches ? 1 : first;
+    if (top <= last) lanes.set(wire.lane, take(top, last));
+    ports.set(wire.lane, branches ? take(0, 0) : (lanes.get(wire.lane) ?? 0));
   }
 
   const heights = Array<number>(lastRow + 1).fill(0);
   boxes.forEach((box, i) => {
     heights[rank[i]] = Math.max(heights[rank[i]], box.height);
   });
+  heights[0] = spacing.top / 2;
   const tops = [0, spacing.top];
   for (let row = 1; row < lastRow; row++) {
     tops.push(tops[row] + heights[row] + (row === lastRow - 1 ? spacing.bottom : spacing.row));
@@ -104,14 +113,14 @@ export function layered(boxes: Box[], wires: Wire[], spacing: Spacing, maxSpan =
   const paths = wires.map((wire) => {
     if (isFar(wire)) return null;
     const [first, last, lane] = [firstBetween(wire), lastBetween(wire), lanes.get(wire.lane) ?? 0];
-    let [px, py] = wire.from === FRAME ? [lane, 0] : [startX(wire), bottom(first - 1)];
-    let path = wire.from === FRAME ? `M${px},0` : `M${px},${tops[first - 1] + boxes[wire.from].height}V${py}`;
+    let [px, py] = wire.from === FRAME ? [ports.get(wire.lane) ?? 0, bottom(0)] : [startX(wire), bottom(first - 1)];
+    let path = wire.from === FRAME ? `M${px},0V${py}` : `M${px},${tops[first - 1] + boxes[wire.from].height}V${py}`;
     const bend = (toX: number, toY: number) => {
       path += `C${px},${(py + toY) / 2} ${toX},${(py + toY) / 2} ${toX},${toY}`;
       [px, py] = [toX, toY];
     };
-    if (first <= last) {
-      bend(lane, tops[first]);
+    if (Math.max(first, 1) <= last) {
+      bend(lane, tops[Math.max(first, 1)]);
       py = bottom(last);
       path += `V${py}`;
     }
@@ -126,7 +135,7 @@ export function layered(boxes: Box[], wires: Wire[], spacing: Spacing, maxSpan =
     x,
     y,
     paths,
-    lanes,
+    ports,
     left: rows.left - spacing.side,
     right: rows.right + spacing.side,
     height: tops[lastRow],
@@ -160,13 +169,19 @@ class Rows {
   }
 
   /** Takes the x nearest to `wanted` that is free in all the rows from `first` to `last`. */
-  take(first: number, last: number, wanted: number, { left, right }: Pick<Box, "left" | "right">): number {
+  take(
+    first: number,
+    last: number,
+    wanted: number,
+    { left, right }: Pick<Box, "left" | "right">,
+    leansRight: boolean,
+  ): number {
     const rows = this.taken.slice(first, last + 1);
     const blocked = [...new Set(rows.flat())].map(([from, to]) => [from - right - COLUMN_GAP, to - left + COLUMN_GAP]);
     let [before, after] = [wanted, wanted];
     for (const [from, to] of blocked.sort((a, b) => a[0] - b[0])) if (from < after && after < to) after = to;
     for (const [from, to] of blocked.sort((a, b) => b[1] - a[1])) if (from < before && before < to) before = from;
-    const x = after - wanted <= wanted - before ? after : before;
+    const x = after - wanted < wanted - before + (leansRight ? 1 : 0) ? after : before;
     const extent: [number, number] = [x + left, x + right];
     for (const row of rows) row.push(extent);
     this.left = Math.min(this.left, x + left);

@@ -8,6 +8,8 @@ export interface Rect {
   y: number;
   width: number;
   height: number;
+  /** How far from its left side the main chain runs. */
+  spine: number;
 }
 
 /** A drawn line, and the dependencies (source vertex, target vertex) that it stands for. */
@@ -34,14 +36,14 @@ interface Frame extends Layout {
   frames: (Frame | undefined)[];
 }
 
-export const NODE = { width: 176, height: 40 };
+export const NODE = { width: 188, height: 40 };
 const CLOSED: Box = { left: -NODE.width / 2, right: NODE.width / 2, height: NODE.height };
-const SPACING = { top: 40, bottom: 24, side: 14, row: 28 };
+const SPACING = { top: 36, bottom: 22, side: 12, row: 26 };
 const MAX_PORTS = 6;
 
 export function buildScene(graph: Graph, root: Item, open: Set<Item>): Scene {
   const top = layOut(graph, root, open);
-  const bounds = { x: top.left, y: 0, width: top.right - top.left, height: top.height };
+  const bounds = { x: top.left, y: 0, width: top.right - top.left, height: top.height, spine: -top.left };
   const scene: Scene = { rects: new Map(), edges: [], stubs: new Map(), bounds };
 
   function flatten(group: Item, frame: Frame, x: number, y: number) {
@@ -54,7 +56,7 @@ export function buildScene(graph: Graph, root: Item, open: Set<Item>): Scene {
     group.children.forEach((item, i) => {
       const inner = frame.frames[i];
       const { left, right, height } = inner ?? CLOSED;
-      scene.rects.set(item, { x: x + frame.x[i] + left, y: y + frame.y[i], width: right - left, height });
+      scene.rects.set(item, { x: x + frame.x[i] + left, y: y + frame.y[i], width: right - left, height, spine: -left });
       if (inner) flatten(item, inner, x + frame.x[i], y + frame.y[i]);
     });
   }
@@ -75,7 +77,7 @@ function layOut(graph: Graph, group: Item, open: Set<Item>): Frame {
   for (const { source, from, to, pairs } of all) {
     if (from === FRAME && !entries.has(source)) stubs.push([to, source]);
     if ((from === FRAME && !entries.has(source)) || (to === FRAME && !exits.has(source))) continue;
-    const [fromX, toX] = [frames[from]?.lanes.get(source), frames[to]?.lanes.get(source)];
+    const [fromX, toX] = [frames[from]?.ports.get(source), frames[to]?.ports.get(source)];
     const isPort = from === FRAME || fromX !== undefined || exits.has(source);
     const lane = isPort ? source : `from ${from}`;
     const key = `${lane} ${to} ${toX}`;

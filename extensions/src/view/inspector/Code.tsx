@@ -41,6 +41,7 @@ interface Props {
 
 export function CodeView({ code, emitted, lit, failed, onLine }: Props) {
   const ref = useRef<HTMLDivElement>(null);
+  const texts = code.text.split("\n");
   useLayoutEffect(() => {
     const element = ref.current as HTMLElement;
     const line = element.querySelector<HTMLElement>(".lit, .failed") ?? element.querySelector<HTMLElement>(".emits");
@@ -61,7 +62,7 @@ export function CodeView({ code, emitted, lit, failed, onLine }: Props) {
             onClick={() => layers && onLine?.(number)}
           >
             <span class="number">{number}</span>
-            <code>{pieces}</code>
+            <code style={{ "--hang": `${Math.max(texts[i].search(/\S/), 0) + 4}ch` }}>{pieces}</code>
             {layers && (
               <span class="emitted" title={`This line emitted ${layers}`}>
                 {layers}

@@ -89,7 +89,11 @@ function Facts({ id, node }: { id: number; node: Node }) {
     if (!source) return text;
     return (
       <span title={source.kind === "weight" ? source.op : undefined}>
-        {source.kind !== "weight" && <OpLink name={text} />}{" "}
+        {source.kind !== "weight" && (
+          <>
+            <OpLink name={text} />{" "}
+          </>
+        )}
         <span class="type">{source.outputs.map(tensorType).join(", ")}</span>
       </span>
     );
