@@ -7,7 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import special
 
+import workbench as wb
 from tests.converters.side_by_side import check_all
+from tests.support import assert_same
 
 SIZES = [0.0, 1e-20, 1e-6, 0.1, 0.24, 0.5, 0.99, 1.0, 1.5, 2.0, 2.5, 3.0, 7.0, 9.3, 30.0, 1e4, 1e20, math.inf]
 EDGES = torch.tensor([*SIZES, *(-size for size in SIZES), math.nan])
@@ -123,3 +125,12 @@ def test_logic_with_a_constant_that_settles_it(dynamic, backend):
 def test_a_transposed_convolution_in_bfloat16(backend):
     inputs = [torch.randn(shape).bfloat16() for shape in ((1, 4, 5, 5), (4, 2, 2, 2))]
     check_all({"up": lambda x, w: F.conv_transpose2d(x, w, stride=2)}, inputs, backend, rtol=2e-2, atol=2e-2)
+
+
+def test_constants_made_at_a_lower_precision_are_folded_at_it():
+    def model(x):
+        tenth = torch.full_like(x, 0.1)
+        return tenth == 0.1, (tenth.t() * 3 + 2048).float()
+
+    x = torch.ones(2, 2)
+    assert_same(wb.convert(model, x, precision="fp16").emulate(x), model(x.half()))

@@ -76,9 +76,12 @@ class _Work:
         if node.target is operator.getitem:
             return _item(node, values)
         given: Any = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-        if self._can_fold(node.target, given, node.meta["spec"]):
-            return _fold(node, *map_aggregate((node.args, node.kwargs), lambda a: _as_in_graph(a, values)))
+        can_fold = self._can_fold(node.target, given, node.meta["spec"])
+        if can_fold and not any(_is_rounded(each, values) for each in node.all_input_nodes):
+            return _fold(node, *fx.node.map_arg((node.args, node.kwargs), lambda a: small_integers.declared(a, values)))
         args, kwargs = map_aggregate((node.args, node.kwargs), lambda argument: self._prepare(argument, values))
+        if can_fold:
+            return _conform(_fold(node, args, kwargs), self.expected())
         return self._attempt(node.target, args, kwargs, self.expected(), may_fall_back=self.settings.fallback)
 
     def expected(self) -> Any:
@@ -261,11 +264,10 @@ def _reason(error: Exception) -> str:
     return str(error) if isinstance(error, Unsupported) else f"{type(error).__name__}: {error}"
 
 
-def _as_in_graph(argument: Any, values: Mapping[fx.Node, Any]) -> Any:
-    if not isinstance(argument, fx.Node):
-        return argument
-    value, spec = small_integers.declared(argument, values), argument.meta["spec"]
-    return value.to(spec.dtype) if isinstance(value, Tensor) and isinstance(spec, Spec) else value
+def _is_rounded(node: fx.Node, values: Mapping[fx.Node, Any]) -> bool:
+    """Whether a constant was made at the chosen precision, so that what is folded from it must stay at that."""
+    value, spec = values[node], node.meta["spec"]
+    return isinstance(value, Tensor) and value.is_float and isinstance(spec, Spec) and value.dtype is not spec.dtype
 
 
 def _fold(node: fx.Node, args: Any, kwargs: Any) -> Any:
