@@ -166,9 +166,10 @@ def test_gradients_as_engines_at_other_sizes(backend, build, dynamic):
     model, x = build()
     weight = [each for each in model.parameters() if each.ndim > 1][-3]
     run, device = runner(wb.vjp(wb.open(model, x, {"x": dynamic}), ["x", weight]), backend)
-    for change in (-1, 2):
+    for change in (-1, 8):
         other = torch.randn(
-            [size + change * (axis in dynamic) for axis, size in enumerate(x.shape)], requires_grad=True
+            [min(size + change, dynamic[axis][2]) if axis in dynamic else size for axis, size in enumerate(x.shape)],
+            requires_grad=True,
         )
         dy = torch.randn_like(y := model(other))
         expected = torch.autograd.grad(y, [other, weight], dy)

@@ -169,7 +169,7 @@ def _windows(draw):
 @case("convolution", "convolution_transpose")
 def convolution(draw, name):
     spatial, window, stride, padding, dilation = _windows(draw)
-    groups, reads, writes = (draw(st.integers(1, 2)) for _ in range(3))
+    groups, reads, writes = (draw(st.sampled_from(counts)) for counts in ([1, 1, 2], [1, 2, 5], [1, 2, 5]))
     arguments, channels = [stride, padding, dilation, groups], [writes * groups, reads]
     if name == "convolution_transpose":
         arguments.append([draw(st.integers(0, step - 1)) for step in stride])

@@ -88,6 +88,15 @@ def narrow(x: Value, axis: int, start: Dim, count: Dim, stride: int = 1) -> Valu
     return apply("slice_select", [x], shape, **where) if where["axes"] else x
 
 
+def spatial_slice(
+    x: Value, counts: Sequence[Dim], starts: Sequence[int] | None = None, stride: Sequence[int] | None = None
+) -> Value:
+    """`narrow` on every axis after the batch and channels."""
+    spans = zip(starts or [0] * len(counts), counts, stride or [1] * len(counts), strict=True)
+    shape, where = located(x.shape, dict(enumerate(spans, 2)))
+    return apply("slice_select", [x], shape, **where) if where["axes"] else x
+
+
 def pad(x: Value, before: Sequence[Dim], after: Sequence[Dim], value: Number = 0) -> Value:
     """Grows the last axes."""
     windows = {axis: (amount, x.shape[axis], 1) for axis, amount in enumerate(before, x.ndim - len(before))}

@@ -14,7 +14,7 @@ from workbench.errors import Unsupported
 from workbench.graph import sizes
 from workbench.graph.sizes import Dim
 from workbench.primitives import ops
-from workbench.primitives.compound import flatten, pad, swap, zeros_like
+from workbench.primitives.compound import flatten, pad, spatial_slice, swap, zeros_like
 from workbench.primitives.ops import flip, reduce, select
 from workbench.primitives.rewriting import dense
 from workbench.primitives.value import Value, apply, broadcast, reshape, same
@@ -175,13 +175,7 @@ def convolution_transpose(
 ) -> Cotangents:
     if isinstance(weight, Unknown):
         return None, _weight_gradient(x, dy, weight, groups, **steps)
-    return _windows(ops.convolution(dy, weight, **steps, groups=groups), x.shape[2:]), None
-
-
-def _windows(x: Value, counts: Sequence[Dim], starts: Ints | None = None, stride: Ints | None = None) -> Value:
-    spans = zip(starts or [0] * len(counts), counts, stride or [1] * len(counts), strict=True)
-    shape, where = ops.located(x.shape, dict(enumerate(spans, 2)))
-    return apply("slice_select", [x], shape, **where) if where["axes"] else x
+    return spatial_slice(ops.convolution(dy, weight, **steps, groups=groups), x.shape[2:]), None
 
 
 def _weight_gradient(
@@ -192,7 +186,10 @@ def _weight_gradient(
     offsets = itertools.product(
         *(range(0, int(taps) * gap, gap) for taps, gap in zip(weight.shape[2:], dilation, strict=True))
     )
-    met = [reshape(swap(_windows(x, dy.shape[2:], starts, stride), 0, 1), (x.shape[1], 1, count)) for starts in offsets]
+    met = [
+        reshape(swap(spatial_slice(x, dy.shape[2:], starts, stride), 0, 1), (x.shape[1], 1, count))
+        for starts in offsets
+    ]
     columns = reshape(ops.concat(met, 1), (groups, weight.shape[1] * len(met), count))
     rows = reshape(swap(dy, 0, 1), (groups, weight.shape[0] // groups, count))
     return reshape(ops.matmul(rows, swap(columns)), weight.shape)

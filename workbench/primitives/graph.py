@@ -139,7 +139,7 @@ def _substituted(size: Any, known: Mapping[str, Dim]) -> Any:
     return sum(scale * sizes.product(map(factor, factors)) for factors, scale in size.terms.items())
 
 
-def _size_sources(ops: Sequence[Op]) -> dict[str, Op]:
+def size_sources(ops: Sequence[Op]) -> dict[str, Op]:
     """The op behind each size that depends on the data."""
     found: dict[str, Op] = {}
     for op in ops:
@@ -153,7 +153,7 @@ def _size_sources(ops: Sequence[Op]) -> dict[str, Op]:
 
 def needed(ops: Sequence[Op], roots: Iterable[Any]) -> list[Op]:
     """`ops` without the dead ones."""
-    live: set[Op | None] = set(_size_sources(ops).values())
+    live: set[Op | None] = set(size_sources(ops).values())
     map_aggregate(list(roots), lambda each: live.add(each.op) if isinstance(each, Value) else None)
     for op in reversed(ops):
         if op in live:
@@ -169,7 +169,7 @@ class Evaluator:
         self.device = next((each.device for each in (*given.values(), *graph.weights.values())), torch.device("cpu"))
         self.known = {value: tensor.to(self.device) for value, tensor in graph.weights.items()} | given
         self.sizes: dict[str, int] = {}
-        self._size_sources = _size_sources(graph.ops)
+        self._size_sources = size_sources(graph.ops)
         self._read_sizes(given)
 
     def __getitem__(self, value: Value) -> torch.Tensor:
