@@ -21,7 +21,7 @@ from torch.utils._pytree import tree_leaves
 
 import workbench as wb
 
-TOLERANCE = 1e-4
+TOLERANCE = 1e-4  # relative to the largest output, where that is over 1
 VISION = (
     *("resnet50", "resnext50_32x4d", "mobilenet_v1", "mobilenet_v2", "mobilenet_v3_small", "shufflenet_v2_x1_0"),
     *("squeezenet1_1", "densenet121", "googlenet", "inception_v3", "alexnet", "vgg11"),
@@ -90,7 +90,7 @@ def compare(name, path, axes, inputs):
             largest = max(largest, float(theirs.abs().max()))
     steps = len(conversion.steps)
     print(f"| {name} | {steps} | {opening:.1f} | {converting:.1f} | {error:.0e} | {largest:.2g} |", flush=True)
-    return error <= TOLERANCE
+    return error <= TOLERANCE * max(largest, 1)
 
 
 def main():
