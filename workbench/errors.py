@@ -16,8 +16,11 @@ class UnknownName(InputError, KeyError):
     """A misspelt op, step or input."""
 
     def __init__(self, kind: str, name: str, known: Iterable[str]) -> None:
-        nearest = difflib.get_close_matches(name, list(known), n=3, cutoff=0.5)
+        names = list(dict.fromkeys(known))
+        nearest = difflib.get_close_matches(str(name), names, n=3, cutoff=0.5)
         hint = f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
+        if not nearest and 0 < len(names) <= 6:
+            hint = f" Choose from {', '.join(map(repr, names))}."
         super().__init__(f"There is no {kind} named {name!r}.{hint}")
 
     def __str__(self) -> str:

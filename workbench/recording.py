@@ -10,7 +10,6 @@ import operator
 import re
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -21,7 +20,7 @@ from torch.fx.node import map_aggregate
 import workbench
 from workbench.converters.registry import code_of
 from workbench.graph import sizes
-from workbench.graph.program import Program, Spec, dtype_name, on_device, op_name, origin, specs
+from workbench.graph.program import Program, Spec, dtype_name, file_name, on_device, op_name, origin, specs
 from workbench.graph.sizes import Dim
 from workbench.network import flavour
 from workbench.network.layers import HOST_LAYERS, Layer, Network, Value
@@ -134,11 +133,6 @@ def _source(compiled: Any, filename: str) -> schema.Code | None:
     indent = lines[0][: -len(lines[0].lstrip())]
     text = "".join(line.removeprefix(indent) for line in lines).rstrip()
     return {"name": compiled.co_name, "file": file_name(filename), "first_line": first, "text": text}
-
-
-def file_name(path: str) -> str:
-    name = PureWindowsPath(path).name  # knows both separators
-    return "cell" if re.fullmatch(r"\d+\.py|<ipython-input.*", name) else name
 
 
 def without_folders(message: str) -> str:

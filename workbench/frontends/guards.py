@@ -9,7 +9,6 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import sympy
@@ -72,7 +71,7 @@ def from_branches(
         if (holds := translate.dim(formula)) is None:
             _check_samples(formula, known, least=0)
         elif bounds(holds)[0] < 1:
-            guards.append(Guard(holds, f"{_text(formula, known)} ({Path(line.file).name}:{line.line}: {line.text})"))
+            guards.append(Guard(holds, f"{_text(formula, known)} ({line})"))
     example = program.signature.check(program.examples)
     every = set(sizes.symbols(*known.values()))
     general = {name: max(size, 2) for name, size in example.items()}

@@ -19,7 +19,12 @@ def load(source: Any, inputs: Any, dynamic: Any) -> Program:
     name = "model"
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
-        if path.suffix.lower() in (".pt2", ".pt", ".pth", ".onnx"):
+        if path.suffix.lower() in (".pt", ".pth", ".onnx", ".safetensors"):
+            raise InputError(
+                f"Of files, only .pt2 (from torch.export.save) and Paddle's can be opened, and not {path.name}. "
+                "Load the model in PyTorch, and pass the model."
+            )
+        if path.suffix.lower() == ".pt2":
             if not path.is_file():
                 raise InputError(f"There is no file {path}.")
             name, source = path.stem, exported.read(path)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import PureWindowsPath
 from typing import Any
 
 import torch
@@ -17,6 +19,12 @@ from workbench.graph.signature import Signature
 from workbench.graph.sizes import Dim
 
 
+def file_name(path: str) -> str:
+    """A source file as messages and traces name it: with no folder, and "cell" for a notebook's."""
+    name = PureWindowsPath(path).name  # knows both separators
+    return "cell" if re.fullmatch(r"\d+\.py|<ipython-input.*", name) else name
+
+
 @dataclass(frozen=True)
 class SourceLine:
     file: str
@@ -24,7 +32,7 @@ class SourceLine:
     text: str
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.text}"
+        return f"{file_name(self.file)}:{self.line}: {self.text}"
 
 
 @dataclass(frozen=True)
@@ -121,6 +129,10 @@ class Program:
         """Nodes and constants: the model's results, then a new value for each of `signature.mutated`."""
         results: Sequence[Any] = self.graph.output_node().args[0]  # type: ignore[assignment]
         return results
+
+    def weight_versions(self) -> list[int]:
+        """Changes when the user changes a weight in place, as `load_state_dict` and optimizers do."""
+        return [0 if each.is_inference() else each._version for each in self.weights.values()]
 
     def walk(
         self,

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -16,7 +15,7 @@ from torch import fx
 
 from workbench.errors import ConversionError, EngineError
 from workbench.graph import paths
-from workbench.graph.program import Program, origin
+from workbench.graph.program import Program, file_name, origin
 from workbench.measure import causes, memory, narrowing, original, parts, running
 from workbench.measure.causes import Finding, amount, suffers
 from workbench.measure.distance import difference, error, number, pairs
@@ -68,7 +67,7 @@ class Outcome:
         source = origin(self.exam.reference.program.nodes[first.step])
         what = f"{first.step} ({source.op}{f' in module {source.module}' if source.module else ''})"
         if line := source.source:  # a trace holds no folder's name
-            what += f" at {PurePath(line.file).name}:{line.line}, `{textwrap.shorten(line.text, 100)}`,"
+            what += f" at {file_name(line.file)}:{line.line}, `{textwrap.shorten(line.text, 100)}`,"
         return f"{what} {_HEADLINES[first.cause]}. {first.explanation}"
 
 

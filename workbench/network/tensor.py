@@ -390,6 +390,10 @@ class Tensor(Value):
     def __matmul__(self, other: Tensor) -> Tensor:
         return matmul(self, other).to(result_type(self, other))
 
+    @classmethod
+    def __torch_function__(cls, function: Any, *_: Any, **__: Any) -> Any:
+        raise TypeError(f"a wb.Tensor has no values for PyTorch's {function.__name__}; use its methods and wb.ops")
+
     def __bool__(self) -> bool:
         raise Unsupported("a tensor's values are known only at run time, so a converter cannot branch on them")
 

@@ -39,7 +39,7 @@ class Step:
     precision: str | None = None  # "fp32" where it is kept in that
     note: str | None = None
     previous_layers: list[Layer] | None = None  # before its converter was replaced
-    conversion: Any = field(default=None, kw_only=True)  # a weak reference, set by the conversion that holds it
+    conversion: Any = field(default=None, kw_only=True)  # a function that gives it, set by the conversion
 
     @property
     def name(self) -> str:
@@ -59,20 +59,14 @@ class Step:
 
     def check(self) -> Any:
         """Compares this step's layers with its op, alone."""
-        return self._owner().check(self.name)
+        return self.conversion().check(self.name)
 
     def repro(self, path: Any) -> Any:
         """Writes a script that runs this step's layers with only TensorRT and PyTorch."""
-        return self._owner().repro(self.name, path)
+        return self.conversion().repro(self.name, path)
 
-    def _owner(self) -> Any:
-        if (owner := self.conversion and self.conversion()) is None:
-            raise RuntimeError("This step's conversion is gone. Keep it in a variable.")
-        return owner
-
-    def _repr_html_(self) -> str | None:
-        owner = self.conversion and self.conversion()
-        return None if owner is None else str(owner.step_html(self))
+    def _repr_html_(self) -> str:
+        return str(self.conversion().step_html(self))
 
     def __repr__(self) -> str:
         head = f"{self.name} = {self.op} -> {self.result} ({self.state})"
