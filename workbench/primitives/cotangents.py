@@ -5,8 +5,8 @@ input. The inputs that the op is linear in are `Unknown`: only their shapes can 
 """
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -17,26 +17,19 @@ from workbench.primitives import ops
 from workbench.primitives.compound import flatten, pad, spatial_slice, swap, zeros_like
 from workbench.primitives.ops import flip, reduce, select
 from workbench.primitives.rewriting import dense
+from workbench.primitives.rules import Rules
 from workbench.primitives.value import Value, apply, broadcast, reshape, same
 
 Ints = Sequence[int]
 Cotangents = Sequence[Value | None]
-Rule = TypeVar("Rule", bound=Callable[..., Any])
-RULES: dict[str, Callable[..., Cotangents]] = {}
+RULES = Rules()
+transpose_of = RULES.register
 # These are linear in all their floating-point inputs together. The others are in one at a time.
 JOINTLY_LINEAR = ("add", "sub", "select", "concat", "slice_assign", "scatter_add")
 
 
 class Unknown(Value):
     __slots__ = ()
-
-
-def transpose_of(primitive: str) -> Callable[[Rule], Rule]:
-    def add(rule: Rule) -> Rule:
-        RULES[primitive] = rule
-        return rule
-
-    return add
 
 
 @transpose_of("add")

@@ -6,7 +6,7 @@ be linear in the tangents, so that it can be transposed.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -14,26 +14,19 @@ from workbench.primitives.compound import filling, pointwise, repeat_op
 from workbench.primitives.ops import cast, cos, exp, log, reduce, select, sin, sqrt
 from workbench.primitives.pooling import max_pool
 from workbench.primitives.rewriting import Zero, dense
+from workbench.primitives.rules import Rules
 from workbench.primitives.value import Op, Value, compare, is_float, reshape
 
 aten = torch.ops.aten
 Ints = Sequence[int]
-Rule = TypeVar("Rule", bound=Callable[..., Any])
-RULES: dict[Any, Callable[..., Any]] = {}  # by primitive or, for a `pointwise` op, by its ATen function
+RULES = Rules()  # by primitive or, for a `pointwise` op, by its ATen function
+tangent_of = RULES.register
 
-LINEAR = ("reshape", "broadcast", "transpose", "flip", "roll", "split", "concat", "slice_select", "slice_assign")
-LINEAR += ("gather", "scatter_add", "cumsum", "select", "cast")  # type: ignore[assignment]
+LINEAR = {"reshape", "broadcast", "transpose", "flip", "roll", "split", "concat", "slice_select", "slice_assign"}
+LINEAR |= {"gather", "scatter_add", "cumsum", "select", "cast"}
 BILINEAR = ("matmul", "convolution", "convolution_transpose")
 FLAT = {"stop_gradient", "compare", aten.div.Tensor_mode}
 FLAT |= {getattr(aten, name).default for name in ("sign", "floor", "ceil", "round", "trunc")}
-
-
-def tangent_of(*keys: Any) -> Callable[[Rule], Rule]:
-    def add(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(keys, rule))
-        return rule
-
-    return add
 
 
 def linear(op: Op, tangents: Sequence[Value]) -> list[Value]:

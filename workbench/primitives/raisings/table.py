@@ -1,19 +1,11 @@
 """Which rule raises which primitive."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
 
 from workbench.graph.sizes import Dim
+from workbench.primitives.rules import Rules
 
 Ints = Sequence[int]
 Dims = Sequence[Dim]
-Rule = TypeVar("Rule", bound=Callable[..., Any])
-RULES: dict[str, Callable[..., Any]] = {}
-
-
-def raising(*primitives: str) -> Callable[[Rule], Rule]:
-    def add(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(primitives, rule))
-        return rule
-
-    return add
+RULES = Rules()
+raising = RULES.register
