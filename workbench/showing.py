@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench import recording
 from workbench.graph import paths
+from workbench.regions import stored
 from workbench.steps.step import Step
 from workbench.trace.schema import Code
 from workbench.views import live, static
@@ -36,7 +37,7 @@ def descendants(conversion: Conversion, name: str) -> list[str]:
 
 def save(conversion: Conversion, path: str | os.PathLike[str]) -> None:
     """Writes a trace (.trtrace) or a page that needs no network (.html)."""
-    SavedTrace(recording.record(conversion)).save(path)
+    SavedTrace(recording.record(conversion) | {"regions": stored.record(conversion)}).save(path)
 
 
 def to_graphviz(conversion: Conversion, *args: Any, **kwargs: Any) -> Digraph:

@@ -66,9 +66,6 @@ def carry(mask: Mask, axis: int, origins: Integers, ends: Integers, size: int) -
     order = np.argsort(ends[used], kind="stable")
     origins, ends = origins[used][order], ends[used][order]
     result = np.zeros((size, *rows.shape[1:]), bool)
-    # Each round writes an end at most once, so that no write hides another.
-    rounds = np.arange(len(ends)) - np.searchsorted(ends, ends)
-    for turn in range(rounds.max(initial=-1) + 1):
-        chosen = rounds == turn
-        result[ends[chosen]] |= rows[origins[chosen]]
+    starts = np.flatnonzero(np.diff(ends, prepend=-1))
+    result[ends[starts]] = np.logical_or.reduceat(rows[origins], starts) if len(starts) < len(ends) else rows[origins]
     return np.moveaxis(result, 0, axis)

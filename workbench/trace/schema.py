@@ -161,6 +161,32 @@ class Diagnosis(TypedDict):
     notes: NotRequired[list[str]]
 
 
+class RegionHop(TypedDict):
+    """Seen as [outer, results, inner], places of one tensor read places of another, seen as [outer, sources, inner]."""
+
+    results: int
+    sources: int
+    inner: int
+    pairs: str  # base64 of int32: the differences between the reading places, then between those read
+
+
+class RegionEdge(TypedDict):
+    result: int  # tensors go by number, as most have no name
+    source: int
+    hops: list[int]  # from the result to the source
+    note: NotRequired[str]  # why it covers more than may be needed
+
+
+class Regions(TypedDict):
+    """Which elements read which, in a small model. No weight's or input's values went into it."""
+
+    shapes: dict[str, list[int]]  # at the examples' sizes
+    numbers: dict[str, int]
+    hops: list[RegionHop]
+    edges: list[RegionEdge]  # in running order
+    note: str | None
+
+
 class TraceData(TypedDict):
     format: str
     version: int
@@ -176,3 +202,4 @@ class TraceData(TypedDict):
     compared_with: Report | None
     diagnosis: Diagnosis | None
     stages: NotRequired[list[Stage]]  # in running order, once all is converted; empty for a single engine
+    regions: NotRequired[Regions | None]  # in a saved trace of a small model

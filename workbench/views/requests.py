@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from workbench.views import regions
+
 if TYPE_CHECKING:
     from workbench.views.session import Session
 
@@ -63,3 +65,13 @@ def measure(session: Session) -> None:
 @handler
 def diagnose(session: Session) -> None:
     session.conversion.diagnose(progress=session.progress)
+
+
+@handler
+def region_layout(session: Session) -> dict[str, Any]:
+    return regions.layout(session.conversion)
+
+
+@handler
+def region(session: Session, name: str, box: list[list[int]], shown: list[str], follow: bool) -> dict[str, Any]:
+    return regions.answer(session.conversion, name, box, shown, follow)

@@ -97,6 +97,14 @@ export interface Diagnosis {
   notes?: string[];
 }
 
+export interface Regions {
+  shapes: Record<string, number[]>;
+  numbers: Record<string, number>;
+  hops: { results: number; sources: number; inner: number; pairs: string }[];
+  edges: { result: number; source: number; hops: number[]; note?: string }[];
+  note: string | null;
+}
+
 export interface Trace {
   format: string;
   version: number;
@@ -111,6 +119,7 @@ export interface Trace {
   report: Report | null;
   compared_with: Report | null;
   diagnosis: Diagnosis | null;
+  regions?: Regions | null;
   stages?: { kind: string; ops: string[] }[];
 }
 

@@ -1,6 +1,7 @@
 import { clamp, classes, percent, toNumber } from "../format";
 import { StateIcon } from "../parts/Icon";
 import { OpLink, OpLinks } from "../parts/OpLink";
+import { WorstElement } from "../regions/WorstElement";
 import { useStore } from "../store";
 import { Missing } from "./Missing";
 
@@ -45,6 +46,7 @@ export function DiagnosisPane() {
           );
         })}
       </ol>
+      <WorstElement />
       {!!subgraph?.length && (
         <p>
           The fewest steps that show the fault: <OpLinks names={subgraph} limit={20} />

@@ -1,4 +1,5 @@
 import type { FunctionComponent } from "preact";
+import { RegionsPane } from "../regions/RegionsPane";
 import type { Store } from "../store";
 import { Derivative } from "./Derivative";
 import { DiagnosisPane } from "./Diagnosis";
@@ -19,6 +20,7 @@ const PANES: Pane[] = [
   { id: "ops", title: "Table", applies: () => true, Component: Ops },
   { id: "engine", title: "Engine", applies: (store) => !store.isTransform, Component: Engine },
   { id: "diagnosis", title: "Diagnosis", applies: (store) => !store.isTransform, Component: DiagnosisPane },
+  { id: "regions", title: "Regions", applies: (store) => !store.isTransform, Component: RegionsPane },
   {
     id: "derivative",
     title: "Derivative",
