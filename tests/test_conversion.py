@@ -196,6 +196,27 @@ def test_two_conversions_step_side_by_side(x):
     assert_same(b.emulate(x), chain(x), atol=3e-3, rtol=3e-3)
 
 
+def test_a_conversion_follows_weights_that_are_loaded_later():
+    model, x = nn.Sequential(nn.Conv1d(2, 3, 1), nn.BatchNorm1d(3)).eval(), torch.randn(2, 2, 4)
+    c = wb.convert(model, x)
+    c.build()
+    model.load_state_dict({name: value + 1 for name, value in model.state_dict().items()})
+    assert_same(c.emulate(x), model(x).detach())
+
+
+def test_a_step_outlives_its_conversion(x):
+    step = wb.convert(chain, x)["roll"]
+    gc.collect()
+    assert "Slice" in step._repr_html_()
+
+
+def test_a_first_converter_gets_help(x):
+    c = wb.open(chain, x)
+    c.converter(torch.relu)(lambda x: torch.relu(x))
+    with pytest.raises(wb.ConversionError, match="use its methods and wb"):
+        c.step()
+
+
 def test_numpy_inputs_and_float64(x, backend):
     array = np.random.default_rng(0).normal(size=(3, 4))
     with pytest.raises(wb.ConversionError, match='float64; precision="fp32"'):
@@ -229,5 +250,6 @@ def test_a_conversion_is_freed_with_its_last_reference(x):
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    code = "import sys, workbench; workbench.load; print({'torch', 'pandas', 'tensorrt_rtx', 'IPython'} & set(sys.modules))"
+    heavy = {"torch", "pandas", "tensorrt_rtx", "IPython"}
+    code = f"import sys, workbench; workbench.load; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -76,7 +76,7 @@ class Conversion:
         return step
 
     def run(self, until: str | None = None) -> Conversion:
-        """Converts up to and including the op named `until` (or the next one of that type), a breakpoint, or the end."""
+        """Converts through the op named `until` (or the next one of that type), to a breakpoint, or to the end."""
         with self._moving():
             stop = len(self.program.ops) if until is None else self._position(until) + 1
             while len(self.stepper.steps) > stop:
@@ -97,13 +97,18 @@ class Conversion:
             self._run_to(len(self.program.ops))
         return self
 
-    def __getitem__(self, name: str) -> Step:
+    def __getitem__(self, name: str | int) -> Step:
+        if isinstance(name, int):
+            return self.stepper.steps[name]
         for step in self.stepper.steps:
             if step.name == name:
                 return step
         if any(node.name == name for node in self.program.ops):
             raise InputError(f"{name!r} is not converted yet. c.run(until={name!r}) gets there.")
         raise UnknownName("step", name, (node.name for node in self.program.ops))
+
+    def __contains__(self, name: str) -> bool:
+        return any(step.name == name for step in self.stepper.steps)
 
     @property
     def blockers(self) -> list[Blocker]:
@@ -212,7 +217,7 @@ class Conversion:
 
     @contextlib.contextmanager
     def _moving(self) -> Iterator[None]:
-        """First catches up with replaced converters. Tells the observers at the end, also after a failure."""
+        """First catches up with new converters and weights. Tells the observers at the end, come what may."""
         before = self.stepper.steps[-1:], self.failure
         try:
             position = self.stepper.rewind_to_stale()
@@ -233,7 +238,7 @@ class Conversion:
             others = list(self.stepper.blockers())[1:] if list_blockers else []
             error = ConversionError("\n".join([str(failed), *_summarise(others)]), failed.blocker.name)
         else:
-            self.failure, step.conversion = None, weakref.ref(self)
+            self.failure, step.conversion = None, _finder(self, step.name)
             return step
         if cause is None or isinstance(cause, Unsupported):
             raise error
@@ -262,6 +267,12 @@ class Conversion:
 
     def _forget_results(self) -> None:
         self.report = self.diagnosis = self._engine = self._network = None
+
+
+def _finder(conversion: Conversion, step: str) -> Callable[[], Conversion]:
+    """A step must not keep its conversion's engines alive. If it outlives them, the steps are simply made again."""
+    alive, program, settings = weakref.ref(conversion), conversion.program, conversion.settings
+    return lambda: found if (found := alive()) is not None else Conversion(program, settings).run(until=step)
 
 
 @contextlib.contextmanager

@@ -73,7 +73,7 @@ def _overloads(op: Any) -> list[str]:
     if isinstance(op, torch.library.CustomOpDef):
         return [str(op._opoverload)]
     home = getattr(op, "__module__", "")
-    if home == "torch" and not op.__name__.startswith("sym_"):  # torch.relu stands for aten.relu
+    if home == "torch" and "sym_" not in op.__name__:  # torch.relu stands for aten.relu
         return _overloads(f"aten.{op.__name__}")
     if not isinstance(op, torch._ops.OperatorBase) and home not in ("_operator", "math", "torch", "builtins"):
         raise InputError(f'Name the op, as in @converter("aten.topk"), and not with {op!r}.')

@@ -62,7 +62,7 @@ class Spec:
 
 @dataclass(frozen=True)
 class SourceOp:
-    """Another framework's op as a node's target. Its rule says it in PyTorch, and takes the attributes that it names."""
+    """Another framework's op as a node's target. Its rule says it in PyTorch, and takes the attributes it names."""
 
     name: str
     rule: Callable[..., Any] | None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -27,10 +26,8 @@ class Stepper:
         self.sources: dict[Symbol, SizeSource] = {}
         self._made: dict[fx.Node, Step] = {}  # also those ahead of the current position
         self._version = -1
-        for name, weight in program.weights.items():
-            self.values[program.nodes[name]] = dataclasses.replace(
-                Tensor.of(literal(weight, is_weight=True)), name=name
-            )
+        self._weight_versions: list[int] = []
+        self._read_weights()
         for each in reversed(program.signature.inputs):
             dtype = engine_dtype(each.dtype) if settings.precision.dtype else each.dtype
             is_empty = is_static(each.shape) and 0 in each.shape
@@ -55,8 +52,12 @@ class Stepper:
         return step
 
     def rewind_to_stale(self) -> int:
-        """Goes back to the first step whose converter was replaced. Gives the position that it came from."""
+        """Goes back to the first step whose converter or weights changed. Gives the position that it came from."""
         position, converters = len(self.steps), self.settings.converters
+        if self._weight_versions != self.program.weight_versions():  # what was folded from them is out of date
+            self._read_weights()
+            self.steps.clear()
+            self._made.clear()
         if self._version != converters.version:
             for node in self.program.ops:
                 if isinstance(node.target, SourceOp) and (found := converters.find(node.target.name)):
@@ -99,6 +100,12 @@ class Stepper:
             outputs: dict[str, Value] = {name: block.place(each) for name, each in (results or self._typed)().items()}
         layers = [*(layer for step in self.steps for layer in step.layers), *block.layers]
         return Network.link(layers, {k: v for step in self.steps for k, v in step.aliases.items()}, outputs)
+
+    def _read_weights(self) -> None:
+        self._weight_versions = self.program.weight_versions()
+        for name, weight in self.program.weights.items():
+            known = literal(weight, is_weight=True)
+            self.values[self.program.nodes[name]] = Tensor(name, known.dtype, known.shape, known.constant)
 
     def _typed(self) -> dict[str, Tensor]:
         typed = {}
