@@ -10,6 +10,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 class BuildView(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if version == "standard":  # an editable install reads the checkout's own lessons
+            build_data["force_include"][str(Path(self.root, "notebooks"))] = "workbench/notebooks"
         extensions = Path(self.root, "extensions")
         npm = shutil.which("npm") or "npm"  # on Windows it has a suffix
         if not (extensions / "node_modules").exists():

@@ -57,11 +57,20 @@ def new_page(browser: Browser) -> Page:
 
 
 def steps(page: Page) -> str:
-    times = []
+    """Other programs on the machine stretch the wall times, but hardly the CPU time of the page's main thread."""
+    tools = page.context.new_cdp_session(page)
+    tools.send("Performance.enable")
+
+    def cpu() -> float:
+        metrics = tools.send("Performance.getMetrics")["metrics"]
+        return next(each["value"] for each in metrics if each["name"] == "ThreadTime") * 1000
+
+    times, start = [], cpu()
     for _ in range(STEPS):
         page.keyboard.press("ArrowRight")
         times.append(page.evaluate("painted"))
-    return f"step {statistics.median(times):.0f} ms (95th percentile {statistics.quantiles(times, n=20)[-1]:.0f} ms)"
+    median, slow = statistics.median(times), statistics.quantiles(times, n=20)[-1]
+    return f"step {median:.0f} ms (95th percentile {slow:.0f} ms, main thread {(cpu() - start) / STEPS:.0f} ms)"
 
 
 def replay(browser: Browser, name: str, saved: SavedTrace, file: Path) -> None:

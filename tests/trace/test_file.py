@@ -75,6 +75,14 @@ def test_a_missing_file_or_folder_and_a_wrong_suffix_are_named(tmp_path):
         SavedTrace(DATA).save(tmp_path / "m.json")
 
 
+def test_a_tilde_means_home_and_a_page_is_not_for_loading(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    SavedTrace(DATA).save("~/m.trtrace")
+    assert wb.load("~/m.trtrace").data == wb.load(tmp_path / "m.trtrace").data
+    with pytest.raises(wb.InputError, match="open it in a browser"):
+        wb.load("m.html")
+
+
 def test_a_full_disk_leaves_the_earlier_file_whole(tmp_path, monkeypatch):
     path = tmp_path / "m.trtrace"
     SavedTrace(DATA).save(path)

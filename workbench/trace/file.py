@@ -34,8 +34,10 @@ class Trace:
 def load(path: str | os.PathLike[str]) -> Trace:
     """Reads and checks a trace. Nothing in it is ever run."""
     name = Path(path).name
+    if name.lower().endswith(".html"):
+        raise InputError(f"{name} is a page: open it in a browser. `load` reads a .trtrace file.")
     try:
-        with gzip.open(path) as file:
+        with gzip.open(Path(path).expanduser()) as file:
             text = file.read(MAX_BYTES + 1)
     except EOFError:
         raise InputError(f"{name} is cut short. Copy or save it again.") from None

@@ -82,7 +82,7 @@ class SavedTrace:
         saved = trace.Trace(self.data)
         contents = page(saved).encode() if suffix == ".html" else saved.to_bytes()
         try:
-            with replacing(path) as partial:
+            with replacing(Path(path).expanduser()) as partial:
                 partial.write_bytes(contents)
         except OSError as error:
             raise InputError(f"Cannot write {os.fspath(path)}: {error.strerror}.") from error

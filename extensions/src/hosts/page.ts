@@ -3,4 +3,5 @@ import { View } from "../view/View";
 
 const view = new View(document.getElementById("view") as HTMLElement);
 view.show(document.getElementById("trace")?.textContent ?? "");
-view.whenShown().then(() => view.focus());
+// Inside a frame, taking the focus would scroll the page around it.
+if (window.parent === window) view.whenShown().then(() => view.focus());
