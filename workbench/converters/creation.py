@@ -77,6 +77,8 @@ def arange_to(end: Operand, *, dtype: torch.dtype | None) -> Tensor:
 def arange(start: Any, end: Any, step: Any = 1, *, dtype: torch.dtype | None) -> Tensor:
     if any(isinstance(each, float | Tensor) for each in (start, end, step)):
         count = rounded(in_floats(operator.truediv, in_floats(operator.sub, end, start), step), math.ceil)
-        return (ops.arange(ops.maximum(count, 0), torch.float32) * step + start).to(dtype)
-    counting = ops.arange(ops.maximum(-((start - end) // step), 0))
-    return (counting if (start, step) == (0, 1) else counting * step + start).to(dtype)
+        counting = ops.arange(ops.maximum(count, 0), torch.float32)
+    else:
+        counting = ops.arange(ops.maximum(-((start - end) // step), 0))
+    is_plain = isinstance(start, int) and isinstance(step, int) and (start, step) == (0, 1)
+    return (counting if is_plain else as_tensor(counting * step + start)).to(dtype)

@@ -136,7 +136,7 @@ def _register(count: int) -> None:
             raise Unsupported("TensorRT averages only floats")
         if not ceil_mode and not divisor and (padded or not any(padding)):
             return _pool("AVERAGE", x, axes)
-        held = divisor or math.prod(axis.covered(padded).along(i, count) for i, axis in enumerate(axes))  # type: ignore[type-var]
+        held = divisor or math.prod(axis.covered(padded).along(i, count) for i, axis in enumerate(axes))
         return _pool("AVERAGE", x, axes) * (math.prod(axis.window for axis in axes) / held)
 
     @converter(f"aten.adaptive_max_pool{count}d.default")

@@ -42,7 +42,7 @@ def sym_numel(x: Tensor) -> Dim:
 
 def in_floats(function: Callable[..., Any], *operands: Any) -> Tensor:
     value: Tensor = function(*(as_tensor(each, torch.float32) for each in operands))
-    reals = [getattr(each, "formula", None) if isinstance(each, Tensor) else each for each in operands]
+    reals: list[Any] = [getattr(each, "formula", None) if isinstance(each, Tensor) else each for each in operands]
     if not value.is_float or any(each is None for each in reals):
         return value
     return _FloatSize(value.name, value.dtype, value.shape, value.constant, formula=Real.apply(function, *reals))
@@ -58,7 +58,7 @@ def true_divide(a: Any, b: Any) -> Tensor:
     return in_floats(operator.truediv, a, b)
 
 
-@converter(torch._sym_sqrt)
+@converter(torch.sym_sqrt)
 def square_root(size: Any) -> Tensor:
     return in_floats(operator.pow, size, 0.5)
 

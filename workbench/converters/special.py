@@ -1,6 +1,5 @@
 """Special functions that TensorRT lacks. Each is brought to a smooth one on a short range, which a polynomial fits."""
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -19,11 +18,12 @@ Exact = Callable[[torch.Tensor], torch.Tensor]
 def _fitted(exact: Exact, x: Tensor, end: float, degree: int) -> Tensor:
     """`exact` from 0 to `end`, as a Chebyshev series. Its terms come from PyTorch, in float64."""
     series = np.polynomial.Chebyshev.interpolate(lambda at: exact(torch.from_numpy(at)).numpy(), degree, [0, end])
-    first, *rest = series.coef.tolist()
+    terms: list[float] = np.real(series.coef).tolist()
     twice = x * (4 / end) - 2
-    start = ops.as_tensor(0.0), ops.as_tensor(0.0)
-    a, b = functools.reduce(lambda last, term: (twice * last[0] - last[1] + term, last[0]), reversed(rest), start)
-    return twice * a / 2 - b + float(first)
+    last = older = ops.as_tensor(0.0)
+    for term in reversed(terms[1:]):  # Clenshaw's recurrence
+        last, older = twice * last - older + term, last
+    return twice * last / 2 - older + terms[0]
 
 
 def _erfcx_of_size(x: Tensor) -> Tensor:
@@ -51,7 +51,8 @@ def _inverse_erf(x: Tensor, margin: Tensor) -> Tensor:
 
     def over_x(depth: torch.Tensor) -> torch.Tensor:
         size = (-(-(depth**2)).expm1()).sqrt()
-        return -special.ndtri((-(depth**2)).exp() / (1 + size) / 2) / math.sqrt(2) / size
+        quantile: torch.Tensor = special.ndtri((-(depth**2)).exp() / (1 + size) / 2)
+        return -quantile / math.sqrt(2) / size
 
     return ops.where(margin == 0, math.inf, _fitted(over_x, ops.maximum(-margin.log(), 0).sqrt(), 10.2, 32)) * x
 

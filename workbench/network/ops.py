@@ -102,8 +102,7 @@ def top_k(x: Tensor, k: Dim, dim: int, largest: bool) -> tuple[Tensor, Tensor]:
     if bounds(k)[1] > TOPK_LIMIT:
         raise Unsupported(f"the TopK layer keeps at most {TOPK_LIMIT} items, and k can be {bounds(k)[1]}")
     if 0 not in (k, x.numel) and min(bounds(size)[0] for size in (k, *x.shape)) <= 0:  # the kernel crashes on nothing
-        filled = x.slice([0] * x.rank, [sizes.maximum(size, 1) for size in x.shape], mode="fill")
-        values, indices = top_k(filled, sizes.maximum(k, 1), dim, largest)
+        values, indices = top_k(x.never_empty(), sizes.maximum(k, 1), dim, largest)
         return values.slice([0] * x.rank, x.shape_with(dim, k)), indices.slice([0] * x.rank, x.shape_with(dim, k))
     if x.rank == 1:  # the layer needs two axes
         values, indices = top_k(x.unsqueeze(0), k, 1, largest)

@@ -184,6 +184,12 @@ class Tensor(Value):
         fixed = {name: dims for name, dims in parts.items() if is_static(dims)}
         return emit("Slice", inputs, self.dtype, tuple(size), **fixed, mode=mode.upper())
 
+    def never_empty(self) -> Tensor:
+        """With a zero on each axis whose size is 0 at run time, for the kernels that crash on nothing."""
+        if 0 in self.shape:  # known now, so no layer will be emitted
+            return self
+        return self.slice([0] * self.rank, [sizes.maximum(size, 1) for size in self.shape], mode="fill")
+
     def narrow(self, dim: int, start: Dim, length: Dim, step: Dim = 1) -> Tensor:
         """`length` elements of one axis, which must all lie inside it."""
         here = [axis == self.axis(dim) for axis in range(self.rank)]
@@ -265,9 +271,9 @@ class Tensor(Value):
         x = self.as_number().with_rank(1)
         if bounds(x.shape[dim])[1] > 8 * _SCAN_BLOCK and not exclusive and not reverse:
             return x.movedim(dim, -1)._cumsum_in_blocks().movedim(-1, dim)
-        inputs = [x, as_tensor(x.axis(dim))]
-        total = emit("Cumulative", inputs, x.dtype, x.shape, op="SUM", exclusive=exclusive, reverse=reverse)
-        return total.reshape(self.shape)
+        inputs = [filled := x.never_empty(), as_tensor(x.axis(dim))]
+        total = emit("Cumulative", inputs, x.dtype, filled.shape, op="SUM", exclusive=exclusive, reverse=reverse)
+        return total.slice([0] * x.rank, x.shape).reshape(self.shape)
 
     def _cumsum_in_blocks(self) -> Tensor:
         """The layer gives each row to one block of threads, so a long row would leave the GPU mostly idle."""

@@ -87,11 +87,13 @@ class _Work:
     def expected(self) -> Any:
         """The types of the node's results at this precision."""
 
-        def retype(spec: Spec) -> Spec:
+        def retype(spec: Any) -> Any:
+            if spec is None:
+                return None
             dtype = self.settings.precision.result_dtype(self.node, spec.dtype)
             return Spec(dtype, spec.shape) if dtype else _AnyFloat(spec.dtype, spec.shape)
 
-        return map_aggregate(self.node.meta["spec"], lambda spec: spec and retype(spec))
+        return map_aggregate(self.node.meta["spec"], retype)
 
     def finish(self, result: Any, given: list[Any]) -> Step:
         aliases: dict[str, Value] = {}
@@ -177,7 +179,8 @@ class _Work:
             self.block.rewind(layers)
             del self.substeps[substeps:]
             self.block.substep, self.note, self._in_users_code = substep, _reason(error), False
-            return fallback.emit(target, *small_integers.for_pytorch((args, kwargs)), small_integers.unwrapped(spec))
+            args, kwargs = small_integers.for_pytorch((args, kwargs))
+            return fallback.emit(target, args, kwargs, small_integers.unwrapped(spec))
         return result
 
     def _convert(self, target: Any, args: Any, kwargs: Any, spec: Any) -> Any:
@@ -286,7 +289,11 @@ def _fold(node: fx.Node, args: Any, kwargs: Any) -> Any:
     made = [each for each in (result if isinstance(result, list | tuple) else [result]) if torch.is_tensor(each)]
     if any(_kind(each.dtype) != _kind(spec.dtype) for each, spec in zip(made, specs(node), strict=False)):
         raise Unsupported("PyTorch traced it with another dtype than it computes")
-    return map_aggregate(result, lambda a: Tensor.of(literal(a, is_weight)) if isinstance(a, torch.Tensor) else a)
+
+    def constant(each: Any) -> Any:
+        return Tensor.of(literal(each, is_weight)) if isinstance(each, torch.Tensor) else each
+
+    return map_aggregate(result, constant)
 
 
 def _conform(result: Any, spec: Any) -> Any:

@@ -46,7 +46,7 @@ def find(target: Any) -> Callable[..., Any] | None:
 
 def _in_aten(prim: Any) -> Callable[..., Any]:
     """PyTorch's decompositions speak in "prims", each of which knows how ATen says it."""
-    return _PRIMS.get(prim) or prim.impl_aten  # type: ignore[no-any-return]
+    return _PRIMS.get(prim) or prim.impl_aten
 
 
 class _WithoutPrims(TorchFunctionMode):
@@ -67,7 +67,7 @@ def trace(target: Any, args: Any, kwargs: Any) -> tuple[fx.GraphModule, list[Any
     """The graph, and the values for its placeholders."""
     leaves, nesting = pytree.tree_flatten((args, kwargs))
     # The type is part of the key, since 1, 1.0 and True are equal.
-    described = tuple((type(x), _TensorType(x.dtype, x.shape) if isinstance(x, Tensor) else x) for x in leaves)
+    described: Any = tuple((type(x), _TensorType(x.dtype, x.shape) if isinstance(x, Tensor) else x) for x in leaves)
     module, symbols = _trace(target, nesting, described)
     return module, [*(x for x in leaves if isinstance(x, Tensor | Size)), *(symbol.size for symbol in symbols)]
 
