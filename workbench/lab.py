@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from typing import Any
+from typing import Any, cast
 
 import comm
 from IPython.core.getipython import get_ipython
@@ -16,15 +16,19 @@ _NONE_YET: Message = {"type": "closed", "reason": "This notebook has no conversi
 
 @functools.cache
 def listen() -> None:
-    comm.get_comm_manager().register_target("trt-workbench", _Link)
+    comm.get_comm_manager().register_target("trt-workbench", _link)
+
+
+def _link(channel: Any, opening: Message) -> None:
+    _Link(channel, opening["content"]["data"].get("id"))  # the comm keeps it
 
 
 class _Link:
     """To the conversion that the comm names by its id or, with no id, to whichever was used last."""
 
-    def __init__(self, channel: Any, opening: Message) -> None:
-        self._send, self._id = channel.send, opening["content"]["data"].get("id")
-        self._shell: Any = get_ipython()  # type: ignore[no-untyped-call]
+    def __init__(self, channel: Any, conversion_id: str | None) -> None:
+        self._send, self._id = channel.send, conversion_id
+        self._shell = cast(Any, get_ipython())
         self._session: Session | None = None
         channel.on_msg(self._answer)
         channel.on_close(self._close)

@@ -10,7 +10,7 @@ import operator
 import re
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 from weakref import WeakKeyDictionary
 
 import torch
@@ -70,9 +70,9 @@ def record(conversion: Conversion) -> schema.TraceData:
         "steps": steps,
         "code": dict(code),
         "failure": failed,
-        "report": report and report.data,
-        "compared_with": report and report.compared_with,
-        "diagnosis": conversion.diagnosis and conversion.diagnosis.data,
+        "report": report.data if report else None,
+        "compared_with": report.compared_with if report else None,
+        "diagnosis": conversion.diagnosis.data if conversion.diagnosis else None,
         "stages": _record_stages(conversion) if conversion.done else [],
     }
 
@@ -157,7 +157,7 @@ def _record_node(node: fx.Node, program: Program, precision: Precision | None, v
         "op": op,
         "module": module,
         "module_type": module_type,
-        "source": line and {"file": file_name(line.file), "line": line.line, "text": line.text},
+        "source": {"file": file_name(line.file), "line": line.line, "text": line.text} if line else None,
         "inputs": [each.name for each in node.all_input_nodes],
         "arguments": {name: as_text(argument) for name, argument in arguments.items()},
         "outputs": [tensor_type(spec) for spec in types],
@@ -207,7 +207,7 @@ def _record_layer(layer: Layer, formulas: Mapping[str, list[Dim]]) -> schema.Lay
         "type": layer.type,
         "attributes": {name: as_text(value) for name, value in attributes.items() if value is not None},
         "inputs": [value.name for value in layer.operands],
-        "outputs": [{"name": value.name, **tensor_type(value)} for value in layer.outputs],
+        "outputs": [cast(schema.LayerTensor, {"name": value.name, **tensor_type(value)}) for value in layer.outputs],
         "line": layer.line,
         "substep": layer.substep,
         "is_shape": layer.is_shape,

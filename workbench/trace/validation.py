@@ -75,7 +75,7 @@ def _record(fields: dict[str, Check], required: frozenset[str]) -> Check:
     return check
 
 
-def _collection(container: type, item: Check) -> Check:
+def _collection(container: Any, item: Check) -> Check:
     def check(value: Any) -> None:
         if type(value) is not container:
             raise Malformed("must be a list" if container is list else "must be an object")

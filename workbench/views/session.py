@@ -148,6 +148,6 @@ def _take_turns_with_cells() -> None:
             if session._views:
                 session._push(conversion)
 
-    if shell := get_ipython():  # type: ignore[no-untyped-call]
+    if shell := get_ipython():
         shell.events.register("pre_run_cell", lambda _: _turn.acquire())
         shell.events.register("post_run_cell", after_cell)

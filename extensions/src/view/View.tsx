@@ -108,7 +108,7 @@ export class View {
         this.store.value = store;
       });
     } else if (message.type === "closed") {
-      const notice = `${message.reason} This is its last state, which you can still replay.`;
+      const notice = `${message.reason} You can still replay the recorded steps.`;
       this.connection?.close(shown ? notice : message.reason);
       this.placeholder.value = message.reason;
       if (shown) [shown.connection.value, shown.notice.value] = [null, notice];
