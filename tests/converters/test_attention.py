@@ -34,7 +34,11 @@ def test_a_float32_mask_stays_finite_in_float16(backend):
         return attend(q, q, q, (1 - keep.float()) * torch.finfo(torch.float32).min)
 
     q, keep = torch.randn(1, 2, 4, 16), torch.tensor([[1, 1, 0, 0], [0, 0, 0, 0]]).repeat(2, 1)
-    check(masked, (q, keep), backend, precision="fp16", atol=5e-3, rtol=5e-3)
+    run, device = runner(wb.convert(masked, (q, keep), precision="fp16"), backend)
+    result = run(q.to(device), keep.to(device)).cpu()
+    # What a query that sees nothing gives depends on the dtype's lowest number in PyTorch too, but it is never NaN.
+    assert result.isfinite().all()
+    torch.testing.assert_close(result[:, :, ::2], masked(q, keep)[:, :, ::2], atol=5e-3, rtol=5e-3)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

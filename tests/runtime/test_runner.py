@@ -106,10 +106,11 @@ print(float((result - exact).norm() / exact.norm()), os.environ.get("NVIDIA_TF32
 
 def test_after_other_code_has_run_tensorrt_tf32_is_refused():
     code = """
-import contextlib, torch, tensorrt_rtx, workbench as wb
+import contextlib, os, torch, tensorrt_rtx, workbench as wb
 from workbench.network import flavour
 from workbench.runtime import startup
 x = torch.randn(256, 256, device="cuda")
+os.environ["WORKBENCH_CACHE"] = os.devnull  # other code does not use our cache
 ours, flavour.exact_fp32 = flavour.exact_fp32, contextlib.nullcontext
 startup._product(torch.float32, x.device)([x])  # as other code would run it
 flavour.exact_fp32 = ours

@@ -17,7 +17,7 @@ from workbench.errors import InputError, WorkbenchError
 
 TOPK_LIMIT = 3840
 _MODULES = ("tensorrt", "tensorrt_rtx")
-_TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"
+TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"
 _listeners: dict[int, list[list[str]]] = {}  # by thread
 _thread = threading.local()
 
@@ -54,9 +54,9 @@ class _ExactFp32:
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._before = os.environ.get(_TF32_VARIABLE)
+                self._before = os.environ.get(TF32_VARIABLE)
                 if not allows_tf32():
-                    os.environ[_TF32_VARIABLE] = "0"
+                    os.environ[TF32_VARIABLE] = "0"
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
@@ -66,9 +66,9 @@ class _ExactFp32:
                 return
             self._lock.notify_all()
             if self._before is None:
-                os.environ.pop(_TF32_VARIABLE, None)
+                os.environ.pop(TF32_VARIABLE, None)
             else:
-                os.environ[_TF32_VARIABLE] = self._before
+                os.environ[TF32_VARIABLE] = self._before
 
     @contextmanager
     def suspended(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import os
 import re
 import time
 from collections.abc import Callable
@@ -101,6 +102,7 @@ def _fingerprint(network: Network, outputs: dict[str, Value], constants: list[to
     return cache.key(
         "plan",
         flavour.target(),
+        flavour.allows_tf32() and os.environ.get(flavour.TF32_VARIABLE),  # a plan loads under no other value
         _own_code(),
         [(value.name, repr(value), [_extent(dim) for dim in value.shape]) for value in network.inputs.values()],
         [
