@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from workbench.views import regions
-
 if TYPE_CHECKING:
     from workbench.views.session import Session
 
@@ -69,9 +67,13 @@ def diagnose(session: Session) -> None:
 
 @handler
 def region_layout(session: Session) -> dict[str, Any]:
+    from workbench.views import regions  # it needs NumPy, which opening a trace does not
+
     return regions.layout(session.conversion)
 
 
 @handler
 def region(session: Session, name: str, box: list[list[int]], shown: list[str], follow: bool) -> dict[str, Any]:
+    from workbench.views import regions
+
     return regions.answer(session.conversion, name, box, shown, follow)
