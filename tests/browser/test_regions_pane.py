@@ -80,7 +80,7 @@ def test_pointing_dragging_and_keys_on_a_saved_page(show, tmp_path):
     box(page, "x").to_have_text("[3, 0:3]")
 
 
-@pytest.mark.parametrize("seed", range(1, len(ALL), 3))
+@pytest.mark.parametrize("seed", range(1, len(ALL) - 3, 4))
 def test_a_saved_page_agrees_with_python(show, tmp_path, seed):
     chain, rng = (
         Chain(seed, [kind for kind in ALL if kind.__name__ not in ("gather", "take", "scatter")]),

@@ -53,6 +53,11 @@ def test_every_input_and_weight_at_once():
     assert found["0.weight"].indices == (sympy.IndexedBase(ids, integer=True)[i], k) and table is None and ids in found
 
 
+def test_an_index_from_the_data_goes_by_its_name():
+    c = wb.open(lambda x, ids: x[ids], (torch.rand(5, 2), torch.tensor([4, -1, 0])))
+    assert repr(c.index_expression("output", "x")) == "index[i, j] ← x[ids[i] mod 5, j]"
+
+
 def test_causal_attention_is_an_inequality():
     c = wb.open(lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True), tuple(torch.rand(3, 2, 5, 4)))
     assert repr(c.index_expression("output", "v")).endswith("v[n, k2, j]  for 0 ≤ k2 < 5  if k2 ≤ i")

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from workbench.errors import InputError
+from workbench.primitives.compound import filling
+from workbench.primitives.value import Op
 from workbench.regions import masks
 from workbench.regions.formulas import Formula, Lookup, Quotient, Variable, fitted, variable
 from workbench.regions.masks import Mask, Shape
@@ -68,7 +70,8 @@ def _through(access: Access, move: Move, step: str) -> Access:
     index = access.index
     match move:
         case ByAxis():
-            found, conditions = [], []
+            found: list[Formula] = []
+            conditions: list[Between] = []
             for read, size in zip(move.reads, move.source, strict=True):
                 i, r = ZERO if read.axis is None else index[read.axis], _running(read.over, step, len(found))
                 found.append(read.index(i, r) if read.index else i + r)
@@ -116,9 +119,9 @@ def back(access: Access, move: Move, step: str) -> Access:
             places = np.full(move.source[move.axis], -1)
             places[table.ravel()] = np.arange(table.size)
             if (places >= 0).sum() == table.size:
-                position = (access.index[move.axis],)
-                ours = Formula.of(Lookup(f"inverse_{step}", position, int(places.min()), table.size - 1, places))
-                ours = fitted(places, position) or ours
+                at = (access.index[move.axis],)
+                ours = Formula.of(Lookup(f"inverse_{step}", at, int(places.min()), table.size - 1, places))
+                ours = fitted(places, at) or ours
                 return access.moved(_replaced(access.index, move.axis, ours), [(ours, 0, table.size - 1)])
     raise InputError(f"It is one-to-one, but there is no formula for the way back through {step}.")
 
@@ -167,14 +170,28 @@ def _broadcast(index: Index, shape: Sequence[int]) -> Index:
 
 def _looked_up(move: Indexed, index: Index, size: int) -> Formula:
     """The index tensor's element, named and shaped as it was before it was flattened."""
-    value, shape = move.index, move.index_shape
-    while value.op and value.op.primitive in ("reshape", "cast") and _is_fixed(value.op.inputs[0].shape):
-        value = value.op.inputs[0]
+    value, shape, may_be_negative = move.index, move.index_shape, False
+    while (op := value.op) and op.inputs and _is_fixed(op.inputs[-1].shape):
+        if move.table is None and _counts_from_the_end(op, size):
+            may_be_negative = True
+        elif op.primitive != "reshape" and (op.primitive != "cast" or op.inputs[0].dtype.is_floating_point):
+            break
+        value = op.inputs[-1]
     natural: Shape = shape if value is move.index else tuple(map(int, value.shape))
     index = _reshaped(_broadcast(index, shape), Reshape(shape, natural))
     table = None if move.table is None else np.broadcast_to(move.table, shape).reshape(natural)
     closed = None if table is None else fitted(table, index)
-    return closed or Formula.of(Lookup(value.name, index, 0, size - 1, table))
+    return closed or Formula.of(Lookup(value.name, index, -size * may_be_negative, size - 1, table)) % size
+
+
+def _counts_from_the_end(op: Op, size: int) -> bool:
+    """Whether it is `select(i < 0, i + size, i)`."""
+    if op.primitive != "select" or not (test := op.inputs[0].op) or not (shifted := op.inputs[1].op):
+        return False
+    return (test.params.get("op"), shifted.primitive) == ("lt", "add") and all(
+        each.inputs[0] is op.inputs[2] and filling(each.inputs[1]) == number
+        for each, number in ((test, 0), (shifted, size))
+    )
 
 
 def _is_fixed(shape: Sequence[object]) -> bool:

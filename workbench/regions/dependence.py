@@ -102,7 +102,8 @@ class Dependence:
 
     def backward(self, start: Masks, steps: Steps, stops: Container[Hashable] = ()) -> tuple[Masks, list[Edge]]:
         """What `start` needs, and the edges on the way that cover too much. Nothing is asked of `stops`."""
-        found, vague = dict(start), []
+        found: Masks = dict(start)
+        vague: list[Edge] = []
         for edge in reversed(self.edges):
             if (mask := found.get(edge.result)) is not None and edge.source not in stops:
                 _gather(found, edge.source, edge.backward(mask, steps), edge, vague)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import TYPE_CHECKING
@@ -16,9 +17,9 @@ if TYPE_CHECKING:
     from workbench.regions.dependence import Edge
     from workbench.regions.region import Region, Regions
 
-_ROWS = 12
+_ROWS = 8
 _CELLS = 64  # along a side of a picture
-_LIT = "#e8710a"
+_LIT = "#3b7be8"
 _COLUMNS = ("tensor", "shape", "box", "elements", "tile", "bytes")
 
 
@@ -30,7 +31,8 @@ def notes(vague: Iterable[Edge]) -> list[str]:
 
 
 def aligned(lines: Sequence[str], remarks: Sequence[str]) -> str:
-    plain = (re.sub(r"[^\w .,:=]", "", each).replace("_", r"}\_\text{") for each in remarks)
+    wrapped = (line for each in remarks for line in textwrap.wrap(each))
+    plain = (re.sub(r"[^\w .,:=]", "", each).replace("_", r"}\_\text{") for each in wrapped)
     rows = [*lines, *(rf"&\quad \text{{{each}}}" for each in plain)]
     return "$$\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}$$"
 
@@ -70,12 +72,13 @@ def regions_text(regions: Regions) -> str:
 def regions_html(regions: Regions) -> str:
     shown, rest = _chosen(regions)
     remarks = "".join(f"<p>{escape(each)}</p>" for each in (*rest, *regions.notes))
-    return f"<p><b>{escape(regions.title)}</b></p>{_table(shown, 56)}{remarks}"
+    return f"<p><b>{escape(regions.title)}</b></p>{_table(shown, 48)}{remarks}"
 
 
 def _chosen(regions: Regions) -> tuple[list[Region], list[str]]:
     """The inputs, then ops from end to end, then weights as far as there is room."""
     inputs, ops, weights = ([x for x in regions.values() if x.kind == kind] for kind in ("input", "op", "weight"))
+    ops = ops if len(ops) <= _ROWS else [each for each in ops if not each.is_constant] or ops
     count = min(len(ops), max(_ROWS - len(inputs), 2))
     shown = inputs + [ops[i] for i in np.linspace(0, len(ops) - 1, count).round().astype(int)]
     shown += weights if len(shown) + len(weights) <= _ROWS or not shown else []
@@ -91,7 +94,9 @@ def _cells(region: Region) -> tuple[str, ...]:
 
 def _table(regions: Sequence[Region], side: int) -> str:
     def row(tag: str, cells: Iterable[str]) -> str:
-        return "".join(f'<{tag} style="text-align:left;white-space:nowrap">{each}</{tag}>' for each in cells)
+        return "".join(
+            f'<{tag} style="text-align:left;white-space:nowrap;padding:3px 8px">{each}</{tag}>' for each in cells
+        )
 
     body = "".join(f"<tr>{row('td', [_picture(each, side), *map(escape, _cells(each))])}</tr>" for each in regions)
     return f"<table><thead><tr>{row('th', ['', *_COLUMNS])}</tr></thead><tbody>{body}</tbody></table>"

@@ -16,6 +16,7 @@ from workbench.regions.accesses import Access
 from workbench.regions.dependence import Dependence, Edge, Named
 from workbench.regions.formulas import Formula, Lookup, Variable
 from workbench.regions.masks import Integers
+from workbench.regions.moves import Indexed
 from workbench.regions.notation import Notation
 
 MAX_ACCESSES = 256
@@ -162,7 +163,7 @@ def compose(dependence: Dependence, target: Named, sources: Sequence[Named] | No
                 access = accesses.through(access, move, edge.step)
             if access.is_possible:
                 found[edge.source].setdefault(_pattern(access, own), access)
-                vague[edge.source] |= vague[edge.result] | ({edge: None} if edge.note else {})
+                vague[edge.source] |= vague[edge.result] | ({edge: None} if _is_vague(edge) else {})
             atoms = sum(1 for formula in access.formulas for _ in formula.atoms())
             if len(found[edge.source]) > MAX_ACCESSES or atoms > MAX_ATOMS:
                 raise InputError(
@@ -177,6 +178,11 @@ def compose(dependence: Dependence, target: Named, sources: Sequence[Named] | No
             if sources or found[each.value]
         },
     )
+
+
+def _is_vague(edge: Edge) -> bool:
+    """A formula can name an index that depends on the data, where a mask has to cover the axis."""
+    return edge.note is not None and not any(isinstance(move, Indexed) for move in edge.moves)
 
 
 def _variables(tensor: Named) -> list[Variable]:
@@ -197,7 +203,7 @@ def _pattern(access: Access, own: Sequence[Variable]) -> Hashable:
             return atom if atom in own else (numbers.setdefault(atom, len(numbers)), atom.high)
         if isinstance(atom, Lookup):
             return atom.name, atom.identity, tuple(map(pattern, atom.indices))
-        return type(atom), atom.by, pattern(atom.inner)
+        return type(atom).__name__, atom.by, pattern(atom.inner)
 
     return tuple(map(pattern, access.index)), frozenset((pattern(x), low, high) for x, low, high in access.conditions)
 

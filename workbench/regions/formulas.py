@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.regions.masks import Integers
+from workbench.regions.masks import Integers, along
 
 
 @dataclass(frozen=True)
@@ -184,11 +184,11 @@ def variable(name: str, size: int) -> Formula:
 def fitted(table: Integers, indices: Iterable[Formula]) -> Formula | None:
     """`table[indices]` in closed form, if it is a sum of even or stepped ramps, as the indices of resizing are."""
     total, guess = Formula.of(int(table.flat[0])), table.flat[0]
-    for axis, (index, grid) in enumerate(zip(indices, np.indices(table.shape, sparse=True), strict=True)):
+    for axis, index in enumerate(indices):
         ramp = np.moveaxis(table, axis, 0).reshape(table.shape[axis], -1)[:, 0] - table.flat[0]
         if unit := int(np.gcd.reduce(ramp)) * int(np.sign(ramp[-1])):
             levels, size = int(ramp[-1]) // unit + 1, len(ramp)
             common = math.gcd(levels, size)
             total += index * (levels // common) // (size // common) * unit
-            guess = guess + grid * levels // size * unit
+            guess = guess + along(np.arange(size), axis, table.ndim) * levels // size * unit
     return total if (table == guess).all() else None

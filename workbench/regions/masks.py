@@ -51,6 +51,12 @@ def any_along(mask: Mask, axes: Iterable[int]) -> Mask:
     return np.asarray(mask.any(varying, keepdims=True)) if varying else mask
 
 
+def positions(mask: Mask, axis: int, size: int) -> Integers:
+    """The indices along one axis at which anything is set."""
+    rows = np.moveaxis(mask, axis, 0)
+    return np.flatnonzero(np.broadcast_to(rows.reshape(len(rows), -1).any(1), size))
+
+
 def union(a: Mask | None, b: Mask) -> Mask:
     return b if a is None or a is b else compact(np.asarray(a | b))
 
@@ -62,7 +68,7 @@ def carry(mask: Mask, axis: int, origins: Integers, ends: Integers, size: int) -
         reached[ends] = True
         return mask if reached.all() else mask & along(reached, axis, mask.ndim)
     rows = np.moveaxis(mask, axis, 0)
-    used = rows.reshape(len(rows), -1).any(1)[origins]
+    used = np.isin(origins, positions(mask, axis, len(rows)), kind="table")
     order = np.argsort(ends[used], kind="stable")
     origins, ends = origins[used][order], ends[used][order]
     result = np.zeros((size, *rows.shape[1:]), bool)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import grad
 
 from workbench.primitives.meanings import MEANINGS
 from workbench.primitives.value import Value
@@ -49,13 +50,13 @@ class Read:
     over: Reduction | None = None
     when: Callable[[Any, Any], Sequence[Between]] = lambda i, r: ()
 
-    def pairs(self, results: int, sources: int, steps: Steps) -> Iterator[tuple[Integers, Integers]]:
-        """Positions in the result with those that they read, a bounded number at a time."""
+    def pairs(self, positions: Integers, sources: int, steps: Steps) -> Iterator[tuple[Integers, Integers]]:
+        """These positions of the result with those that they read, a bounded number at a time."""
         assert self.index
         taps = steps.get(self.over, range(self.over.size)) if self.over else range(1)
-        at_once = max(_PAIRS_AT_ONCE // results, 1)
+        at_once = max(_PAIRS_AT_ONCE // max(len(positions), 1), 1)
         for start in range(0, len(taps), at_once):
-            i, r = np.arange(results), np.array(taps[start : start + at_once])[:, None]
+            i, r = positions, np.array(taps[start : start + at_once])[:, None]
             i, r, j = np.broadcast_arrays(i, r, self.index(i, r))
             kept = (j >= 0) & (j < sources)
             for quantity, low, high in self.when(i, r):
@@ -63,8 +64,8 @@ class Read:
             yield i[kept], j[kept]
 
     def carry(self, mask: Mask, axis: int, results: int, sources: int, steps: Steps, backward: bool) -> Mask:
-        found = None
-        for i, j in self.pairs(results, sources, steps):
+        found, positions = None, masks.positions(mask, axis, results) if backward else np.arange(results)
+        for i, j in self.pairs(positions, sources, steps):
             part = masks.carry(mask, axis, i, j, sources) if backward else masks.carry(mask, axis, j, i, results)
             found = masks.union(found, part)
         return masks.everywhere(mask.ndim, False) if found is None else found
@@ -262,7 +263,7 @@ class MaskedConvolution(Move):
     over: Sequence[Reduction]  # one for each axis of the weight after its first
 
     def backward(self, mask: Mask, steps: Steps) -> Mask:
-        counts = torch.nn.grad.__dict__[f"conv{mask.ndim - 2}d_input"](
+        counts = getattr(grad, f"conv{mask.ndim - 2}d_input")(
             self.source, self._weight(steps), _ones(mask, self.result), **self.settings
         )
         return masks.compact((counts > 0.5).numpy())

@@ -18,7 +18,7 @@ class Region:
 
     def __init__(self, tensor: Named, compact: masks.Mask) -> None:
         self.name, self.kind, self.dtype = tensor.name, tensor.kind, tensor.value.dtype
-        self.tensor_shape = tensor.shape
+        self.tensor_shape, self.is_constant = tensor.shape, tensor.value.is_constant
         self.compact = compact  # broadcasts to the mask
 
     @property
@@ -47,9 +47,7 @@ class Region:
 
     def positions(self, axis: int) -> masks.Integers:
         """The indices along one axis at which it has any element."""
-        axes = range(self.compact.ndim)
-        used = masks.any_along(self.compact, (each for each in axes if each != axes[axis]))
-        return np.flatnonzero(np.broadcast_to(used.ravel(), self.tensor_shape[axis]))
+        return masks.positions(self.compact, axis, self.tensor_shape[axis])
 
     def __bool__(self) -> bool:
         return self.count > 0

@@ -59,7 +59,7 @@ def restricted(
         raise InputError(f"`steps` must map a reduction's name to a step, as in {{'k': 32}}, and is {steps!r}.")
     every = [each for group in dependence.reductions.values() for each in group]
     own = [each for each in every if each.step in {name.partition("[")[0] for name in targets}]
-    found = {}
+    found: dict[Reduction, range] = {}
     for name, step in steps.items():
         matches = [each for each in own if each.letter == name] or [each for each in every if each.name == name]
         if not matches and len(candidates := [each for each in every if name in (each.step, each.letter)]) == 1:

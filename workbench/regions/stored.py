@@ -169,5 +169,5 @@ def _by_axis(move: ByAxis) -> Iterator[Hop]:
         if read.axis is None:
             yield from _whole(1, size, before[axis + 1 :])
         elif read.index:
-            ours, theirs = map(np.concatenate, zip(*read.pairs(before[axis], size, {}), strict=True))
+            ours, theirs = map(np.concatenate, zip(*read.pairs(np.arange(before[axis]), size, {}), strict=True))
             yield Hop(before[axis], size, math.prod(before[axis + 1 :]), ours, theirs)

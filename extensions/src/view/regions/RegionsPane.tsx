@@ -149,9 +149,10 @@ function Card({ explorer, name, width, height }: { explorer: Explorer; name: str
   const mask = answer?.masks.get(name);
   const summary = useMemo(() => mask && summarise(mask, shape, plane), [mask, String(plane)]);
   const role = answer?.tile.name === name ? "chosen" : answer?.needs.includes(name) ? "needs" : "affects";
+  const kind = useStore().graph.nodes.get(name)?.kind === "input" && "given";
   const share = summary ? summary.count / product(shape) : 0;
   return (
-    <figure class={classes("tensor", summary && role)} style={{ width: `${width}px` }} aria-label={name}>
+    <figure class={classes("tensor", kind, summary && role)} style={{ width: `${width}px` }} aria-label={name}>
       <figcaption>
         <OpLink name={name} />
         <span class="axes">
