@@ -69,7 +69,7 @@ def test_any_of_a_models_paths(name, tmp_path):
         ([], "", "holds no saved Paddle model"),
         (["a.json", "b.json"], "", "holds a.json, b.json"),
         (["model.pdparams"], "model.pdparams", "holds only weights"),
-        (["model.safetensors"], "model.safetensors", r"not a model that the workbench reads. Pass a \.pt2"),
+        (["model.yml"], "model.yml", r"not a model that the workbench reads. Pass a \.pt2"),
     ],
 )
 def test_wrong_paths(files, given, message, tmp_path):
