@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 
-from workbench.primitives.compound import filling, pointwise, repeat_op
+from workbench.primitives.compound import filling, narrow, pad, pointwise, repeat_op
 from workbench.primitives.ops import cast, cos, exp, log, reduce, select, sin, sqrt
-from workbench.primitives.pooling import max_pool
 from workbench.primitives.rewriting import Zero, dense
 from workbench.primitives.rules import Rules
 from workbench.primitives.value import Op, Value, compare, is_float, reshape
@@ -142,7 +141,20 @@ def reduction(y: Value, x: Value, dx: Value, *, axes: Ints, keepdim: bool, op: s
     return reduce(select(reaches, dx, 0), axes, keepdim) / reduce(cast(reaches, x.dtype), axes, keepdim)
 
 
-tangent_of("max_pool")(max_pool)
+@tangent_of("max_pool")
+def max_pool(y: Value, x: Value, dx: Value, *, window: Ints, stride: Ints, padding: Ints, dilation: Ints) -> Value:
+    """One axis at a time, the taps of the window compete and the tangent follows the winner. It needs no scatter."""
+    x, dx = pad(x, padding, padding, -math.inf), pad(dx, padding, padding)
+    for axis in range(-1, -len(window) - 1, -1):
+        taps = [(axis, tap * dilation[axis], y.shape[axis], stride[axis]) for tap in range(window[axis])]
+        best, d_best = narrow(x, *taps[0]), narrow(dx, *taps[0])
+        for tap in taps[1:]:
+            rival = narrow(x, *tap)
+            wins = rival > best
+            best, d_best = select(wins, rival, best), select(wins, narrow(dx, *tap), d_best)
+        x, dx = best, d_best
+    return dx
+
 
 # ATen functions that are kept whole, with their slopes at `x`, where they give `y`.
 SLOPES: dict[Any, Callable[[Value, Value], Value]] = {
