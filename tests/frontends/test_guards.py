@@ -81,6 +81,12 @@ def test_a_slice_may_be_longer_than_the_axis(example):
     check(model, torch.randn(2, example), "emulator", {"x": {1: (1, 20)}}, others)
 
 
+def test_pooling_holds_at_even_and_odd_sizes(backend):
+    others = [torch.randn(1, 2, size, 9) for size in (41, 42, 43, 44)]
+    model = nn.Sequential(nn.AvgPool2d(2), nn.MaxPool2d(3, 2, 1))
+    check(model, torch.randn(1, 2, 32, 9), backend, {"input": {2: (16, 64)}}, others)
+
+
 def test_resizing_by_a_fraction_at_any_size():
     def model(x):
         return nn.functional.interpolate(x, scale_factor=1.5) + nn.functional.interpolate(x, scale_factor=1.5)

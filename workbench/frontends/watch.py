@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -58,6 +59,8 @@ class Watch:
         with (
             mock.patch.object(torch.SymBool, "__bool__", deciding),
             mock.patch.object(ShapeEnv, "_set_replacement", settling),
+            # PyTorch 2.11 branches on this division's remainder, which would tie pooling to even or to odd sizes.
+            mock.patch("torch._meta_registrations.div_rtn", operator.floordiv),
         ):
             yield
 
