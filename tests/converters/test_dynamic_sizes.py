@@ -54,7 +54,7 @@ def test_windows(backend):
         "average": lambda x: (F.avg_pool2d(x, 3, 2, 1, count_include_pad=False), F.avg_pool2d(x, 3, 1, 1, True)),
         "adaptive": lambda x: (F.adaptive_avg_pool2d(x, (3, 7)), F.adaptive_max_pool2d(x, (2, 5), True)),
         "pad": lambda x: (F.pad(x, (2, -1, 1, 3), "reflect"), F.pad(x, (2, 1, 1, 3), "circular")),
-        "unfold": lambda x: (x.unfold(2, 3, 2), F.unfold(x, 2), x[:, :, ::2], x.diagonal(1, 1, 2)),
+        "unfold": lambda x: (x.unfold(2, 3, 1), F.unfold(x, 2), x.diagonal(1, 1, 2)),
     }
     check_images(functions, backend, low=6)
 

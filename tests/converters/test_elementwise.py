@@ -124,7 +124,11 @@ def test_logic_with_a_constant_that_settles_it(dynamic, backend):
 
 def test_a_transposed_convolution_in_bfloat16(backend):
     inputs = [torch.randn(shape).bfloat16() for shape in ((1, 4, 5, 5), (4, 2, 2, 2))]
-    check_all({"up": lambda x, w: F.conv_transpose2d(x, w, stride=2)}, inputs, backend, rtol=2e-2, atol=2e-2)
+    functions = {
+        "up": lambda x, w: F.conv_transpose2d(x, w, stride=2),
+        "all settings": lambda x, w: F.conv_transpose2d(x, w, None, (2, 3), (2, 0), (1, 2), 2, (1, 2)),
+    }
+    check_all(functions, inputs, backend, rtol=2e-2, atol=2e-2)
 
 
 def test_constants_made_at_a_lower_precision_are_folded_at_it():

@@ -81,8 +81,8 @@ def grid_samples(x, grid, **_):
 
 
 def resizes(x, **_):
-    settings = ("NEAREST", "ASYMMETRIC"), ("LINEAR", "HALF_PIXEL"), ("LINEAR", "ALIGN_CORNERS")
-    return [ops.resize(x, size, *each) for each in settings for size in ((2, 4, 10, 24), (2, 4, 3, 7))]
+    settings = "HALF_PIXEL", "ALIGN_CORNERS"
+    return [ops.resize(x, size, each) for each in settings for size in ((2, 4, 10, 24), (2, 4, 3, 7))]
 
 
 def scatters(big, at, **_):
@@ -124,7 +124,12 @@ CASES = {
     "Shape": lambda rows, **_: [rows + ops.as_tensor(N * 3 // 2)],
     "Shuffle": lambda x, rows, **_: [x.permute([2, 0, 3, 1]).flatten(1), rows.reshape([2, N, 3]), rows.flatten()],
     "Slice": slices,
-    "SoftMax": lambda x, h, odd, **_: [x.softmax(1), h.softmax(-1), odd.softmax(0), odd[2:].softmax(0)],
+    "SoftMax": lambda unit, h, odd, **_: [
+        unit.softmax(1),
+        h.flatten(2).softmax(-1),
+        odd.softmax(0),
+        odd[2:].softmax(0),
+    ],
     "TopK": lambda x, big, rows, **_: [
         *ops.top_k(x, 2, 1, largest=True),
         *ops.top_k(big, 6, 1, largest=False),

@@ -2,8 +2,12 @@
 
 from collections.abc import Sequence
 
+import torch
+
 from workbench.converters.half_convolution import convolve
+from workbench.converters.padding import pad
 from workbench.converters.registry import converter
+from workbench.converters.shape import flip
 from workbench.network import ops
 from workbench.network.tensor import Tensor
 
@@ -47,6 +51,8 @@ def conv_transpose(
     stride, padding, extra, dilation = (
         per_axis(v, weight.rank - 2) for v in (stride, padding, output_padding, dilation)
     )
+    if x.dtype is torch.bfloat16:  # the layer has no kernel for it
+        return _as_convolution(_spread(x, stride), weight, bias, padding, extra, groups, dilation)
     if max(stride) > 1 and max(dilation) > 1:  # the layer takes only one of the two
         x, stride = _spread(x, stride), [1] * len(stride)
     after = [crop - more for crop, more in zip(padding, extra, strict=True)]
@@ -56,6 +62,18 @@ def conv_transpose(
     size = [length - crop for length, crop in zip(y.shape, [0] * (y.rank - len(after)) + after, strict=True)]
     y = y.slice([0] * y.rank, size, mode="fill")
     return y if bias is None else y + bias.along(1 - weight.rank, y.rank)
+
+
+def _as_convolution(
+    x: Tensor, weight: Tensor, bias: Tensor | None, padding: Ints, extra: Ints, groups: int, dilation: Ints
+) -> Tensor:
+    """At stride 1, a transposed convolution is a padded one with the kernel mirrored and its channels swapped."""
+    count, (inputs, outputs, *kernel) = weight.rank - 2, weight.shape
+    margins = [gap * (size - 1) - crop for gap, size, crop in zip(dilation, kernel, padding, strict=True)]
+    x = pad(x, [amount for a, b in zip(margins[::-1], extra[::-1], strict=True) for amount in (a, a + b)], "constant")
+    swapped = weight.reshape([groups, inputs // groups, outputs, *kernel]).transpose(1, 2).flatten(0, 1)
+    mirrored = flip(swapped, range(2, weight.rank))
+    return ops.convolution(x, mirrored, bias, [1] * count, [0] * count, [0] * count, dilation, groups)
 
 
 def _spread(x: Tensor, stride: Ints) -> Tensor:

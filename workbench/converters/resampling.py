@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from workbench.converters.registry import converter
+from workbench.converters.shape import repeat_interleave
 from workbench.converters.size import scaled
 from workbench.errors import Unsupported
 from workbench.graph.sizes import Dim, bounds, ceil_divide, equal
@@ -43,22 +44,22 @@ def _cubic(distance: Tensor, a: float) -> Tensor:
 
 
 def nearest(x: Tensor, size: Sequence[Dim], scales: Scales, offset: float) -> Tensor:
-    """Doubling is free of rounding, so the layer can do it. Other ratios hang on how float32 rounds."""
-    axes = list(zip(x.shape[2:], size, scales, strict=True))
-    if x.is_float and all(any(new == old * k and scale in (None, k) for k in (1, 2, 4, 8)) for old, new, scale in axes):
-        return ops.resize(x, [*x.shape[:2], *size], "NEAREST", "ASYMMETRIC")
-    for axis, (old, new, scale) in enumerate(axes, 2):
-        at = ((ops.arange(new, torch.float32) + offset) * _step(old, new, scale)).to(torch.int32)
-        x = x.take(axis, ops.minimum(at, old - 1))
+    """Doubling repeats each element. Other ratios hang on how float32 rounds, so they are computed as PyTorch does."""
+    for axis, (old, new, scale) in enumerate(zip(x.shape[2:], size, scales, strict=True), 2):
+        if factor := next((k for k in (1, 2, 4, 8) if new == old * k and scale in (None, k)), None):
+            x = repeat_interleave(x, factor, axis, None)
+        else:
+            at = ((ops.arange(new, torch.float32) + offset) * _step(old, new, scale)).to(torch.int32)
+            x = x.take(axis, ops.minimum(at, old - 1))
     return x
 
 
 def linear(x: Tensor, size: Sequence[Dim], scales: Scales, align_corners: bool) -> Tensor:
     axes = list(zip(x.shape[2:], size, scales, strict=True))
     if align_corners and all(bounds(new)[0] > 1 for new in size):
-        return ops.resize(x, [*x.shape[:2], *size], "LINEAR", "ALIGN_CORNERS")
+        return ops.resize(x, [*x.shape[:2], *size], "ALIGN_CORNERS")
     if not align_corners and all(not scale or (scale % 1 == 0 and new == old * int(scale)) for old, new, scale in axes):
-        return ops.resize(x, [*x.shape[:2], *size], "LINEAR", "HALF_PIXEL")
+        return ops.resize(x, [*x.shape[:2], *size], "HALF_PIXEL")
     for axis, (old, new, scale) in enumerate(axes, 2):
         at = ops.maximum(_coordinates(old, new, scale, align_corners), 0)
         at = ops.where(as_tensor(equal(old, new)), ops.arange(new), at)[

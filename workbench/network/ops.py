@@ -13,7 +13,7 @@ from workbench.graph.sizes import Dim, Size, bounds
 from workbench.network import block
 from workbench.network.block import is_static
 from workbench.network.flavour import TOPK_LIMIT
-from workbench.network.tensor import Operand, Tensor, as_tensor, elementwise, emit, matmul, result_type
+from workbench.network.tensor import Operand, Tensor, as_tensor, elementwise, emit, is_unrolled, matmul, result_type
 from workbench.network.tensor import select as where
 
 __all__ = [
@@ -156,8 +156,6 @@ def _convolve(kind: str, inputs: Sequence[Any], shape: tuple[Dim, ...], *setting
     if x.rank == 3:  # and two spatial ones
         planar = [[*values, neutral] for values, neutral in zip(per_axis, (1, 0, 0, 1), strict=True)]
         return _convolve(kind, [x.unsqueeze(3), weight.unsqueeze(3), bias], (*shape, 1), *planar, groups).squeeze(3)
-    if kind == "Deconvolution" and x.dtype is torch.bfloat16:  # which does not build
-        return _convolve(kind, [x.widen(), weight, bias], shape, *settings).to(x.dtype)
     if not is_static([x.shape[1], *weight.shape]):
         raise Unsupported("TensorRT needs fixed channel counts and kernel sizes")
     names = ("stride_nd", "pre_padding", "post_padding", "dilation_nd")
@@ -185,13 +183,17 @@ def pool(kind: str, x: Tensor, window: Sequence[int], stride: Sequence[int], pad
 
 def normalize(x: Tensor, count: int, scale: Tensor, shift: Tensor, epsilon: float) -> Tensor:
     """One Normalization layer over the last `count` axes. It takes its statistics in float32."""
+    if is_unrolled(sizes.product(x.shape[-count:])):
+        distance = x.widen() - x.mean(range(-count, 0), keepdim=True)
+        deviation = ((distance * distance).mean(range(-count, 0), keepdim=True) + epsilon).sqrt()
+        return (distance / deviation * scale.widen() + shift.widen()).to(x.dtype)
     inputs = [x, scale.to(x.dtype).with_rank(x.rank), shift.to(x.dtype).with_rank(x.rank)]
     return emit("Normalization", inputs, x.dtype, x.shape, axes=tuple(range(x.rank - count, x.rank)), epsilon=epsilon)
 
 
-def resize(x: Tensor, shape: Sequence[Dim], mode: str, coordinates: str) -> Tensor:
-    """One Resize layer, "NEAREST" or "LINEAR". Its scale is the ratio of the sizes."""
-    attributes = {"resize_mode": mode, "coordinate_transformation": coordinates}
+def resize(x: Tensor, shape: Sequence[Dim], coordinates: str) -> Tensor:
+    """One linear Resize layer, at "HALF_PIXEL" or "ALIGN_CORNERS". Its scale is the ratio of the sizes."""
+    attributes = {"resize_mode": "LINEAR", "coordinate_transformation": coordinates}
     if is_static(shape):
         return emit("Resize", [x], x.dtype, tuple(shape), shape=tuple(shape), **attributes)
     return emit("Resize", [x, block.current().vector(shape)], x.dtype, tuple(shape), **attributes)

@@ -22,6 +22,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 HALVES = (torch.float16, torch.bfloat16)
 SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)
+_LONGEST_UNROLLED = 6
 _SCAN_BLOCK = 1024
 _COMPARISONS = ("EQUAL", "GREATER", "LESS")
 _ON_BOOLEANS = {"SUM": "OR", "MAX": "OR", "PROD": "AND", "MIN": "AND", "AND": "AND", "OR": "OR", "XOR": "XOR"}
@@ -240,6 +241,9 @@ class Tensor(Value):
         """One Reduce layer: "SUM", "PROD", "MAX", "MIN" or "AVG"."""
         if not (axes := self.axes(dims)):
             return self
+        if len(axes) == 1 and is_unrolled(self.shape[axes[0]]):  # over two axes it is left alone
+            result = self.unsqueeze(axes[0]).reduce(op, [axes[0], axes[0] + 1])
+            return result.unsqueeze(axes[0]) if keepdim else result
         shape = tuple(1 if i in axes else size for i, size in enumerate(self.shape) if keepdim or i not in axes)
         return emit("Reduce", [self], self.dtype, shape, op=op, axes=axes, keep_dims=keepdim)
 
@@ -285,6 +289,10 @@ class Tensor(Value):
         return totals.flatten(1).narrow(1, 0, length).reshape(self.shape)
 
     def softmax(self, dim: int) -> Tensor:
+        if self.rank and is_unrolled(self.shape[dim]):
+            x = self.widen()
+            powers = (x - x.reduce("MAX", dim, keepdim=True)).exp()
+            return (powers / powers.sum(dim, keepdim=True)).to(self.dtype)
         x = self.with_rank(2)  # as the layer needs
         return emit("SoftMax", [x], x.dtype, x.shape, axes=(x.axis(dim) if self.rank > 1 else 1,)).reshape(self.shape)
 
@@ -405,6 +413,11 @@ class Tensor(Value):
 
 
 Operand: TypeAlias = Tensor | Scalar
+
+
+def is_unrolled(size: Dim) -> bool:
+    """TensorRT turns a reduction this short into slices, and a reduction that it fuses with those comes out wrong."""
+    return isinstance(size, int) and 1 < size <= _LONGEST_UNROLLED
 
 
 def emit(kind: str, inputs: Sequence[Value | None], dtype: torch.dtype, shape: Shape, /, **attributes: Any) -> Tensor:
