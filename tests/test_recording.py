@@ -35,6 +35,11 @@ def test_a_step_links_source_line_converter_line_and_layer():
     assert layer["type"] == "Slice" and ".slice(" in code["text"].split("\n")[layer["line"] - code["first_line"]]
 
 
+def test_a_step_displays_its_call_with_weights_as_types():
+    c = wb.convert(nn.Linear(5, 3), X)
+    assert "weight=float32[3, 5]" in c["linear"]._repr_html_()
+
+
 def test_shape_arithmetic_says_what_it_computes():
     data = record(wb.convert(lambda x: x.repeat(1, 2).reshape(-1), X, dynamic={"x": {0: (1, 2, 8)}}))
     rows = data["nodes"][0]["outputs"][0]["shape"][0]

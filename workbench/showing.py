@@ -61,8 +61,7 @@ def display_bundle(conversion: Conversion, **_: Any) -> dict[str, Any]:
 def step_html(conversion: Conversion, step: Step) -> str:
     code: dict[str, Code] = {}
     nodes = recording.nodes(conversion.program, conversion.settings.precision)
-    node = next(each for each in nodes if each["name"] == step.name)
-    return static.step_html(recording.record_step(step, code), node, code)
+    return static.step_html(recording.record_step(step, code), {node["name"]: node for node in nodes}, code)
 
 
 def _dependencies(conversion: Conversion) -> paths.Graph:

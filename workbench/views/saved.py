@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 
 
 class SavedStep:
-    def __init__(self, data: schema.Step, node: schema.Node, code: dict[str, schema.Code]) -> None:
-        self.data, self._node, self._code = data, node, code
+    def __init__(self, data: schema.Step, nodes: dict[str, schema.Node], code: dict[str, schema.Code]) -> None:
+        self.data, self._nodes, self._code = data, nodes, code
+        node = nodes[data["name"]]
         self.name, self.state, self.layers = data["name"], data["state"], data["layers"]
         self.op, self.module, self.source = node["op"], node["module"], node["source"]
 
@@ -32,7 +33,7 @@ class SavedStep:
         return f"{self.name} = {self.op} ({self.state}): {', '.join(layer['type'] for layer in self.layers)}"
 
     def _repr_html_(self) -> str:
-        return static.step_html(self.data, self._node, self._code)
+        return static.step_html(self.data, self._nodes, self._code)
 
 
 class SavedTrace:
@@ -43,8 +44,8 @@ class SavedTrace:
 
     @cached_property
     def steps(self) -> list[SavedStep]:
-        nodes = {node["name"]: node for node in self.data["nodes"]}
-        return [SavedStep(step, nodes[step["name"]], self.data["code"]) for step in self.data["steps"]]
+        nodes = {node["name"]: node for node in self.data["nodes"] if node["kind"] != "output"}
+        return [SavedStep(step, nodes, self.data["code"]) for step in self.data["steps"]]
 
     def __getitem__(self, name: str) -> SavedStep:
         steps = {step.name: step for step in self.steps}

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from workbench.trace.schema import Code, Layer, Node, Step, TensorType, TraceData
-from workbench.views.display import source
 
 _ROWS = 12
 _LAYERS = 40
-_BOXED = "margin:.6em 0;padding:.5em .8em;border-radius:6px;background:#8881;white-space:pre;overflow-x:auto"
+_BOXED = "margin:0 0 .6em;padding:.5em .8em;border-radius:6px;background:#8881;white-space:pre;overflow-x:auto"
 _LEFT = "text-align:left;vertical-align:top"
 
 
@@ -48,17 +47,23 @@ def trace_html(data: TraceData) -> str:
     return _block(parts)
 
 
-def step_html(step: Step, node: Node, code: Mapping[str, Code]) -> str:
-    call = f"{node['op']}({_pairs(node['arguments'])}) → {_outputs(node['outputs'])}"
+def step_html(step: Step, nodes: Mapping[str, Node], code: Mapping[str, Code]) -> str:
+    node = nodes[step["name"]]
+    weights = {name: _outputs(nodes[name]["outputs"]) for name in node["inputs"] if nodes[name]["kind"] == "weight"}
+    arguments = {name: weights.get(text, text) for name, text in node["arguments"].items()}
+    call = f"{node['op']}({_pairs(arguments)}) → {_outputs(node['outputs'])}"
     parts = [f"<p><b>{escape(step['name'])}</b> = <code>{escape(call)}</code> <i>{step['state']}</i></p>"]
-    parts += [_pre(text) for text in (source(node["source"]), node.get("values")) if text]
+    if line := node["source"]:
+        parts.append(_boxed(f"Source: {line['file']}:{line['line']}", line["text"]))
+    if "values" in node:
+        parts.append(_boxed("Result at the example inputs", node["values"]))
     if "note" in step:
         parts.append(_paragraph(step["note"]))
     if step["substeps"]:
         parts.append(_paragraph(f"As: {', '.join(each['op'] for each in step['substeps'][:_LAYERS])}"))
     if entry := code.get(step["code"] or ""):
         numbered = enumerate(entry["text"].split("\n"), entry["first_line"])
-        parts.append(_pre("\n".join([entry["file"], *(f"{number:>4}  {line}" for number, line in numbered)])))
+        parts.append(_boxed(f"Code: {entry['file']}", "\n".join(f"{number:>4}  {text}" for number, text in numbered)))
     if "previous_layers" in step:
         parts += [_paragraph("Before its converter was replaced:"), _layers(step["previous_layers"], step["name"])]
         parts.append(_paragraph("Now:"))
@@ -95,7 +100,7 @@ def _outputs(tensors: Iterable[TensorType]) -> str:
 
 
 def _pairs(values: Mapping[str, str]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in values.items())
+    return ", ".join(value if name.isdigit() else f"{name}={value}" for name, value in values.items())
 
 
 def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -111,8 +116,8 @@ def _paragraph(text: str) -> str:
     return f"<p>{escape(text)}</p>"
 
 
-def _pre(text: str) -> str:
-    return f'<pre style="{_BOXED}">{escape(text)}</pre>'
+def _boxed(caption: str, text: str) -> str:
+    return f'<small>{escape(caption)}</small><pre style="{_BOXED}">{escape(text)}</pre>'
 
 
 def _block(parts: Iterable[str]) -> str:

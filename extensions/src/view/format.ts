@@ -29,8 +29,9 @@ export const shape = (tensor: TensorType) => tensor.shape.join("×") || "scalar"
 
 export const tensorType = (tensor: TensorType) => `${tensor.dtype}[${tensor.shape.join(", ")}]`;
 
+/** Keeps the end, which is what tells `attention_11` from `attention_12`. */
 export const shorten = (text: string, length: number) =>
-  text.length > length ? `${text.slice(0, length - 1)}…` : text;
+  text.length > length ? `${text.slice(0, length - 5)}…${text.slice(-4)}` : text;
 
 /** Joins the class names that apply. */
 export const classes = (...names: (string | false | null | undefined)[]) => names.filter(Boolean).join(" ");

@@ -70,7 +70,7 @@ export function Box({ item, rect, heat, stubs, kin }: BoxProps) {
     ? [count(end - start, "op"), !level && item.type].filter(Boolean).join(" · ")
     : isBoundary
       ? node.outputs.map(tensorType).join(", ")
-      : module || node.op;
+      : module || node.op.replace(/\.default$/, "");
   const results = isBoundary ? [] : graph.vertices[end - 1].outputs;
   const press = (event: MouseEvent) => (group ? toggleGroup(store, item) : store.pick(start, event, false));
   return (

@@ -17,7 +17,7 @@ export class Camera {
     if (!width || !height) return;
     const [isFirst, growth] = [!this.width, width - this.width];
     [this.width, this.height] = [width, height];
-    if (isFirst) this.frame(bounds, READABLE - 0.05);
+    if (isFirst) this.frame(bounds, this.readable(bounds));
     else this.view.value = { ...this.view.peek(), x: this.view.peek().x + growth / 2 };
     this.aim?.();
     this.view.value = { ...this.view.peek(), glide: false };
@@ -51,7 +51,7 @@ export class Camera {
   show(rect: Rect, bounds: Rect): void {
     this.aim = () => {
       const view = this.view.peek();
-      const scale = Math.max(view.scale, READABLE);
+      const scale = Math.max(view.scale, this.readable(bounds));
       const along = (offset: number, start: number, size: number, room: number, margin: number) => {
         const inSight = offset + start * scale >= margin && offset + (start + size) * scale <= room - margin;
         return inSight && scale === view.scale ? offset : room / 2 - (start + size / 2) * scale;
@@ -65,6 +65,12 @@ export class Camera {
       this.view.value = { x, y: y === view.y ? y : inBounds, scale, glide: true };
     };
     if (this.width) this.aim();
+  }
+
+  /** The smallest scale to choose unasked: a little smaller, if that brings the whole width into sight. */
+  private readable(bounds: Rect): number {
+    const fitting = (this.width - 17) / bounds.width;
+    return fitting > 0.7 ? Math.min(fitting, READABLE) : READABLE;
   }
 
   private frame(bounds: Rect, smallest: number): void {

@@ -15,6 +15,7 @@ export interface Item {
 
 const MAX_CHILDREN = 60;
 const MAX_DEPTH = 24;
+const LONG_RUN = 6;
 const FIRST_SIGHT = 12;
 
 export function groupByModule({ vertices, firstOp, opCount }: Graph): Item {
@@ -34,7 +35,7 @@ export function groupByModule({ vertices, firstOp, opCount }: Graph): Item {
         continue;
       }
       while (end < to && paths[end][depth] === label) end++;
-      const children = split(itemsOf(start, end, depth + 1));
+      const children = split(tidy(itemsOf(start, end, depth + 1)));
       const [first] = children;
       const type = children.find((child) => !child.label)?.type ?? "";
       if (children.length > 1) items.push({ start, end, label, type, children });
@@ -43,16 +44,32 @@ export function groupByModule({ vertices, firstOp, opCount }: Graph): Item {
     return items;
   }
 
+  function range(children: Item[]): Item {
+    const [{ start }, { end }] = [children[0], children[children.length - 1]];
+    const label = `${vertices[start].name} – ${vertices[end - 1].name}`;
+    return children.length > 1 ? { start, end, label, type: "", children } : children[0];
+  }
+
+  /** Beside modules that do most of the work, a long run of loose ops (making a mask, say) becomes one range. */
+  function tidy(items: Item[]): Item[] {
+    const isLoose = (item: Item) => !item.label;
+    const size = items.reduce((sum, item) => sum + item.end - item.start, 0);
+    if (items.filter(isLoose).length > size / 4) return items;
+    const runs: Item[][] = [];
+    items.forEach((item, i) => {
+      if (i && isLoose(item) && isLoose(items[i - 1])) runs[runs.length - 1].push(item);
+      else runs.push([item]);
+    });
+    return runs.flatMap((run) => (run.length < LONG_RUN ? run : range(split(run))));
+  }
+
   /** Too many to lay out or to read become ranges, and ranges of ranges. */
   function split(items: Item[]): Item[] {
     if (items.length <= MAX_CHILDREN) return items;
     const size = Math.ceil(items.length / Math.ceil(items.length / (MAX_CHILDREN / 2)));
     const ranges: Item[] = [];
     for (let i = 0; i < items.length; i += size) {
-      const children = items.slice(i, i + size);
-      const [{ start }, { end }] = [children[0], children[children.length - 1]];
-      const label = `${vertices[start].name} – ${vertices[end - 1].name}`;
-      ranges.push(children.length > 1 ? { start, end, label, type: "", children } : children[0]);
+      ranges.push(range(items.slice(i, i + size)));
     }
     return split(ranges);
   }
@@ -67,7 +84,7 @@ export function groupByModule({ vertices, firstOp, opCount }: Graph): Item {
   }
 
   const bounds = [0, firstOp, firstOp + opCount, vertices.length];
-  const children = [0, 1, 2].flatMap((i) => split(itemsOf(bounds[i], bounds[i + 1], 0)));
+  const children = [0, 1, 2].flatMap((i) => split(tidy(itemsOf(bounds[i], bounds[i + 1], 0))));
   children.forEach(nameNumbered);
   return { start: 0, end: vertices.length, label: "", type: "", children };
 }
@@ -95,7 +112,8 @@ export function openAtFirst(root: Item): Set<Item> {
     const closed = shown.filter((item) => isGroup(item) && !open.has(item));
     const [largest] = closed.sort((a, b) => b.end - b.start - (a.end - a.start));
     const isMostOfModel = largest && largest.end - largest.start > root.end / 2;
-    if (!largest || shown.length + largest.children.length > FIRST_SIGHT * (isMostOfModel ? 2 : 1)) return open;
+    const room = !isMostOfModel ? FIRST_SIGHT : shown.length < FIRST_SIGHT / 2 ? Infinity : FIRST_SIGHT * 2;
+    if (!largest || shown.length + largest.children.length > room) return open;
     open.add(largest);
   }
 }

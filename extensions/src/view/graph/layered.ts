@@ -92,8 +92,9 @@ export function layered(boxes: Box[], wires: Wire[], spacing: Spacing, maxSpan =
     const enters = wire.from === FRAME;
     // A tensor that the first row reads comes in right above it, and only then turns aside for its later users.
     const branches = enters && lastBetween(wire) === 0;
+    // Given the choice it keeps clear of text: the title is at the top left, and shapes are on the right.
     const take = (from: number, to: number) =>
-      rows.take(from, to, enters ? endX(wire) : startX(wire), { left: 0, right: 0 }, enters);
+      rows.take(from, to, enters ? endX(wire) : startX(wire), { left: 0, right: 0 }, enters && !(branches && from));
     const top = branches ? 1 : first;
     if (top <= last) lanes.set(wire.lane, take(top, last));
     ports.set(wire.lane, branches ? take(0, 0) : (lanes.get(wire.lane) ?? 0));
@@ -103,7 +104,7 @@ export function layered(boxes: Box[], wires: Wire[], spacing: Spacing, maxSpan =
   boxes.forEach((box, i) => {
     heights[rank[i]] = Math.max(heights[rank[i]], box.height);
   });
-  heights[0] = spacing.top / 2;
+  heights[0] = spacing.top * 0.6;
   const tops = [0, spacing.top];
   for (let row = 1; row < lastRow; row++) {
     tops.push(tops[row] + heights[row] + (row === lastRow - 1 ? spacing.bottom : spacing.row));

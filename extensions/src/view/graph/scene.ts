@@ -38,7 +38,7 @@ interface Frame extends Layout {
 
 export const NODE = { width: 188, height: 40 };
 const CLOSED: Box = { left: -NODE.width / 2, right: NODE.width / 2, height: NODE.height };
-const SPACING = { top: 36, bottom: 22, side: 12, row: 26 };
+const SPACING = { top: 40, bottom: 22, side: 12, row: 26 };
 const MAX_PORTS = 6;
 
 export function buildScene(graph: Graph, root: Item, open: Set<Item>): Scene {

@@ -113,7 +113,7 @@ function Facts({ id, node }: { id: number; node: Node }) {
       <dd class="mono">
         {given.slice(0, 24).map(([name, text]) => (
           <span key={name}>
-            <span class="muted">{name}=</span>
+            {!/^\d+$/.test(name) && <span class="muted">{name}=</span>}
             {argument(text)}
           </span>
         ))}
