@@ -25,15 +25,9 @@ def overwrite(x: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
     """As `torch.scatter`, where it is also open which value stays if an index repeats."""
     if index.numel == 0:
         return x
-    origin, room, values = [0] * x.rank, list(x.shape), values.to(x.dtype).as_number()
-    if any(bounds(size)[0] <= 0 for size in index.shape):  # the kernel crashes on no indices: one gets a spare place
-        some = [maximum(size, 1) for size in index.shape]
-        index, values = (each.slice(origin, some, mode="fill", fill=-1) for each in (index, values))
-        index = ops.where(index < 0, room[dim], index)
-        room = [maximum(size, 1) for size in x.shape_with(dim, room[dim] + 1)]
-    room[dim] = maximum(room[dim], index.shape[dim])  # the layer takes no more indices than places
-    roomy = x.as_number().slice(origin, room, mode="fill")
-    return roomy.scatter(dim, index, values).slice(origin, x.shape).to(x.dtype)
+    room = x.shape_with(dim, maximum(x.shape[dim], index.shape[dim]))  # the layer takes no more indices than places
+    roomy = x.as_number().slice([0] * x.rank, room, mode="fill")
+    return roomy.scatter(dim, index, values.to(x.dtype)).narrow(dim, 0, x.shape[dim]).to(x.dtype)
 
 
 def combine_rows(count: Dim, index: Tensor, rows: Tensor, how: str, is_sorted: bool = False) -> Tensor:
@@ -48,9 +42,6 @@ def combine_rows(count: Dim, index: Tensor, rows: Tensor, how: str, is_sorted: b
         is_mine = ops.arange(count).along(0, 3) == index.along(1, 3)
         mine = ops.where(is_mine, rows, neutral)
         return mine.amax(1) if how == "amax" else mine.amin(1) if how == "amin" else mine.reduce(how.upper(), 1)
-    if min(bounds(size)[0] for size in index.shape) <= 0:  # kernels go wrong on no rows, so add a neutral one
-        index = index.slice([0, 0], [maximum(size, 1) for size in index.shape], mode="fill")
-        rows = rows.slice([0, 0], rows.shape_with(0, index.numel), mode="fill", fill=neutral)
     if not is_sorted:
         index, order = sort_indices(index)
         rows = rows.take(0, (order + ops.arange(index.shape[0]).along(0, 2) * index.shape[1]).flatten())

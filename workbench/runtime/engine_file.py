@@ -20,8 +20,10 @@ from workbench.graph.signature import Fixed, Guard, Input, Signature
 from workbench.graph.sizes import Size, linear, symbols
 from workbench.network import flavour
 from workbench.network.host import Slot
-from workbench.network.layers import Layer, Value
+from workbench.network.layers import Layer
 from workbench.runtime.codec import decode, decode_dim, decode_nesting, encode, encode_nesting, expect
+from workbench.runtime.empties import WhenEmpty
+from workbench.runtime.layer_codec import decode_network, decode_value, encode_network, encode_value
 from workbench.runtime.pipeline import Pipeline
 from workbench.runtime.plan import Plan
 from workbench.runtime.results import Result
@@ -44,7 +46,7 @@ def write(path: str | os.PathLike[str], contents: Contents, built_for: Mapping[s
         "built_for": built_for,
         "parameters": [[name, encode_nesting(nesting)] for name, nesting in signature.parameters.items()],
         "leaves": [
-            _encode_value(leaf) if isinstance(leaf, Input) else {"name": leaf.name, "fixed": encode(leaf.value)}
+            encode_value(leaf) if isinstance(leaf, Input) else {"name": leaf.name, "fixed": encode(leaf.value)}
             for leaf in signature.leaves
         ],
         "results": encode_nesting(signature.results),
@@ -144,32 +146,26 @@ def _refuse_other_target(name: str, theirs: Mapping[str, Any]) -> None:
         raise EngineError(f"{name} was built for an {theirs['gpu']:.60}, and this is an {ours['gpu']}. {_REBUILD}")
 
 
-def _encode_value(value: Value | Input) -> dict[str, Any]:
-    return {"name": value.name, "dtype": encode(value.dtype), "shape": encode(list(value.shape))}
-
-
-def _decode_value(data: Any) -> Value:
-    shape = tuple(map(decode_dim, expect(list, data["shape"])))
-    return Value(expect(str, data["name"]), expect(torch.dtype, decode(data["dtype"])), shape)
-
-
 def _encode_stage(stage: Plan | Layer, key: str, tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
     inputs = stage.inputs if isinstance(stage, Plan) else stage.operands
-    record = {"inputs": [*map(_encode_value, inputs)], "outputs": [*map(_encode_value, stage.outputs)]}
+    record: dict[str, Any] = {"inputs": [*map(encode_value, inputs)], "outputs": [*map(encode_value, stage.outputs)]}
     if isinstance(stage, Layer):
         return record | {"type": stage.type, "step": stage.step, "attributes": encode(stage.attributes)}
     with warnings.catch_warnings(action="ignore"):  # that the buffer is read-only
         tensors[f"plan/{key}"] = torch.frombuffer(stage.data, dtype=torch.uint8)
     tensors |= {f"weights/{key}/{name}": weight for name, weight in stage.weights.items()}
+    record["when_empty"] = stage.when_empty and encode_network(stage.when_empty.network, f"constants/{key}/", tensors)
     return record | {"type": "Plan", "output_names": stage.output_names, "fp32_products": stage.has_fp32_products}
 
 
 def _decode_stage(data: Any, key: str, tensors: Mapping[str, torch.Tensor]) -> Plan | Layer:
-    inputs, outputs = (tuple(map(_decode_value, expect(list, data[side]))) for side in ("inputs", "outputs"))
+    inputs, outputs = (tuple(map(decode_value, expect(list, data[side]))) for side in ("inputs", "outputs"))
     if data["type"] == "Plan":
         names = tuple(name for name, _ in zip(_names(data["output_names"]), outputs, strict=True))
         plan, weights = tensors[f"plan/{key}"].numpy(), _under(f"weights/{key}/", tensors)
-        return Plan(plan, inputs, outputs, names, weights, expect(bool, data["fp32_products"]))
+        layers = data["when_empty"]
+        when_empty = None if layers is None else WhenEmpty(decode_network(layers, f"constants/{key}/", tensors))
+        return Plan(plan, inputs, outputs, names, weights, expect(bool, data["fp32_products"]), None, when_empty)
     attributes = expect(dict, decode(data["attributes"]))
     kinds: dict[str, dict[str, type]] = {
         "ReadSize": {"low": int, "high": int},
@@ -187,7 +183,7 @@ def _decode(data: Any, tensors: Mapping[str, torch.Tensor]) -> Contents:
     def leaf(each: Any) -> Input | Fixed:
         if "fixed" in each:
             return Fixed(expect(str, each["name"]), decode(each["fixed"]))
-        value = _decode_value(each)
+        value = decode_value(each)
         return Input(value.name, value.dtype, value.shape)
 
     signature = Signature(
@@ -223,7 +219,7 @@ def _check_links(contents: Contents) -> None:
         "its sizes": set(symbols(*formulas, *(each for each in outputs if isinstance(each, Size)))) - known,
     }
     for i, stage in enumerate(pipeline.stages):
-        faults[f"the inputs of stage {i}"] = any(value and value.name not in shapes for value in stage.inputs)
+        faults[f"the inputs of stage {i}"] = any(x is not None and x.name not in shapes for x in stage.inputs)
         shapes |= {value.name: value.shape for value in stage.outputs}
     faults["its outputs"] = set(pipeline.outputs.values()) - shapes.keys()
     for what in (what for what, fault in faults.items() if fault):

@@ -53,7 +53,10 @@ class Pipeline:
         for stage in self.stages:
             if isinstance(stage, Plan):
                 given = [x if (x := values[v.name]).dtype is v.dtype else x.to(v.dtype) for v in stage.inputs]
-                results = self.runner(stage, device)(given)
+                if stage.when_empty and stage.when_empty.applies(stage.inputs, given):
+                    results = stage.when_empty.run(values | stage.weights, stage.outputs, device)
+                else:
+                    results = self.runner(stage, device)(given)
             else:
                 results = host.run(stage, [values[v.name].to(v.dtype) for v in stage.operands], device)
             for value, result in zip(stage.outputs, results, strict=True):

@@ -22,6 +22,7 @@ from workbench.network import flavour, replay
 from workbench.network.block import is_static
 from workbench.network.layers import Constant, Layer, Network, Value
 from workbench.runtime import cache, weights
+from workbench.runtime.empties import WhenEmpty
 
 _WORTH_CACHING = 0.1  # seconds of building
 
@@ -36,6 +37,7 @@ class Plan:
     has_fp32_products: bool = True
     # Builds it again for a runtime that knows nothing of us: with `weights` inside, and no TF32 setting of ours.
     plain: Callable[[], Any] | None = None
+    when_empty: WhenEmpty | None = None
 
 
 def build(network: Network, names: dict[str, str]) -> Plan:
@@ -51,7 +53,8 @@ def build(network: Network, names: dict[str, str]) -> Plan:
         return _serialize(whole, named, flavour.exact_fp32().suspended())
 
     data = _cached(light, named, inside)
-    return Plan(data, inputs, outputs, tuple(named), outside, _has_fp32_products(network), plain)
+    when_empty = WhenEmpty.of(Network([_holding(layer, inside) for layer in light.layers], light.outputs))
+    return Plan(data, inputs, outputs, tuple(named), outside, _has_fp32_products(network), plain, when_empty)
 
 
 def _holding(layer: Layer, copies: dict[str, torch.Tensor]) -> Layer:
