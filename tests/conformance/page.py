@@ -48,6 +48,7 @@ integers and booleans must be equal. Floats must be within {tolerance["float32"]
 of eager's result or of its float64 result, relative to each element plus the median element, taken as at least 1.
 An entry passes if all its samples are right. A failed sample raised an error after converting; a wrong one raised none.
 Ops with no tensor argument, such as `linspace`, are computed by PyTorch while converting.
+Each table counts the entries that its run covered, of {len(suite.entries())} in the database.
 
 {_runs(records)}
 

@@ -70,7 +70,7 @@ def _overloads(op: Any) -> list[str]:
         op = _look_up(op.removeprefix("torch.ops.").replace("::", "."))
     if isinstance(op, torch._ops.OpOverloadPacket):
         return [f"{op}.{overload}" for overload in op.overloads()]
-    if isinstance(op, torch.library.CustomOpDef):
+    if isinstance(op, torch.library.CustomOpDef):  # type: ignore[attr-defined]
         return [str(op._opoverload)]
     home = getattr(op, "__module__", "")
     if home == "torch" and "sym_" not in op.__name__:  # torch.relu stands for aten.relu

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -201,7 +202,7 @@ def evaluate(dim: Dim, values: Mapping[str, Any] | None = None) -> int:
 
     def value(factor: Symbol | Call) -> int:
         if isinstance(factor, Symbol):
-            return factor.opt if values is None else values[factor.name]  # type: ignore[no-any-return]
+            return factor.opt if values is None else values[factor.name]
         return _FUNCTIONS[factor.function](evaluate(factor.left, values), evaluate(factor.right, values))
 
     return sum(coefficient * math.prod(map(value, factors)) for factors, coefficient in dim.terms.items())
@@ -268,10 +269,8 @@ def _split(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     [(divisors, scale)] = _terms(b).items()
     whole = []
     for factors, coefficient in _terms(a).items():
-        rest = list(factors)
-        if all(divisor in rest and rest.remove(divisor) is None for divisor in divisors):  # type: ignore[func-returns-value]
-            if coefficient % scale == 0 or not factors:
-                whole.append((tuple(rest), coefficient // scale))
+        if Counter(divisors) <= Counter(factors) and (coefficient % scale == 0 or not factors):
+            whole.append((tuple((Counter(factors) - Counter(divisors)).elements()), coefficient // scale))
     quotient = _collect(whole)
     return quotient, a - quotient * b
 

@@ -21,7 +21,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from workbench.errors import Unsupported
 from workbench.graph import sizes
 from workbench.graph.program import Spec
-from workbench.graph.sizes import Dim, Size, Symbol
+from workbench.graph.sizes import Call, Dim, Size, Symbol
 
 _SYMPY: dict[str, Callable[[Any, Any], Any]] = {
     "Add": operator.add,
@@ -120,7 +120,7 @@ class Fakes:
             enable_python_dispatcher(),
             torch.no_grad(),
             # Or PyTorch would look at the example's sizes to choose a CPU kernel or a short cut, and assume them.
-            symbolic_config.patch(backed_size_oblivious=True),
+            symbolic_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
             torch.backends.nnpack.flags(enabled=False),
         ):
             # Each symbol is an argument too, since the tracer can compute only with sizes that it was given.
@@ -153,10 +153,15 @@ class Fakes:
                         f"PyTorch's formula for it assumes {formula.xreplace(names)}, which fails at {at}"
                     )
 
-    def _factor(self, factor: Symbol | sizes.Call) -> Any:
-        if isinstance(factor, sizes.Call):
-            functions = {"//": operator.floordiv, "%": operator.mod, "min": torch.sym_min, "max": torch.sym_max}
-            return functions[factor.function](self.size(factor.left), self.size(factor.right))  # type: ignore[operator]
+    def _factor(self, factor: Symbol | Call) -> Any:
+        if isinstance(factor, Call):
+            functions: dict[str, Any] = {
+                "//": operator.floordiv,
+                "%": operator.mod,
+                "min": torch.sym_min,
+                "max": torch.sym_max,
+            }
+            return functions[factor.function](self.size(factor.left), self.size(factor.right))
         if factor not in self._ints:
             # PyTorch would take an example of 0 or 1 for a constant.
             example = factor.opt if factor.opt > 1 else max(factor.high, 2)

@@ -241,7 +241,7 @@ def _fold(
 
     @functools.cache
     def results() -> list[torch.Tensor]:
-        known = on_one_device([each and each.tensor for each in constants])
+        known = on_one_device([None if each is None else each.tensor for each in constants])
         return emulator.evaluate(type, known, attributes)
 
     is_weight = any(each and each.is_weight for each in constants)

@@ -76,7 +76,7 @@ class Tensor(Value):
         if dtype is None or dtype == self.dtype:
             return self
         if dtype in SMALL_INTEGERS:
-            low, count = torch.iinfo(dtype).min, 2 ** torch.iinfo(dtype).bits
+            low, count = torch.iinfo(dtype).min, 1 << torch.iinfo(dtype).bits
             whole = self.to(torch.int64 if self.is_float else torch.int32)
             return ((whole - low) % count + low if low else whole % count).to(torch.int32)
         if (known := self.constant) is not None:
@@ -214,7 +214,8 @@ class Tensor(Value):
                 shape.append(windows[-1][1])
             else:
                 windows.append((from_front(part, self.shape[len(windows)]), 1, 1))
-        return (self.slice(*zip(*windows, strict=True)) if windows else self).reshape(shape)
+        start, size, stride = ([each[part] for each in windows] for part in range(3))
+        return self.slice(start, size, stride).reshape(shape)
 
     def __iter__(self) -> Any:
         return (self[i] for i in range(self.shape[0]))
@@ -447,7 +448,7 @@ def _scalar(_text: str, value: float, dtype: torch.dtype) -> Tensor:
 
 def result_type(*operands: Operand) -> torch.dtype:
     """PyTorch's type promotion."""
-    kinds = [(each.dtype, each.rank > 0) if isinstance(each, Tensor) else type(each) for each in operands]
+    kinds: list[Any] = [(each.dtype, each.rank > 0) if isinstance(each, Tensor) else type(each) for each in operands]
     return _promote(*kinds)
 
 
