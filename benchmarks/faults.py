@@ -23,7 +23,11 @@ PRECISIONS = ("fp32", "fp16", "bf16")
 
 
 def wrong_axis(names, args):
-    at = next(i for i, name in enumerate(names) if name in ("dim", "dims", "dim0"))
+    """An axis argument, or else the op reads its input with the last two axes mixed up."""
+    at = next((i for i, name in enumerate(names) if name in ("dim", "dims", "dim0")), None)
+    if at is None:
+        args[0] = args[0].transpose(-1, -2).reshape(args[0].shape)
+        return
     axis, rank = args[at], (args[0][0] if isinstance(args[0], list) else args[0]).rank
     if isinstance(axis, int):
         args[at] = (axis - 1) % rank
@@ -87,15 +91,16 @@ def planted(names, each, seed):
     for name in names:
         model, inputs, *_ = zoo.load(name)
         base, chance = wb.open(model, inputs), random.Random(f"{name} {seed}")
-        healthy = {precision: base.variant(precision).finish() for precision in PRECISIONS}
-        outputs = {precision: _outputs(c) for precision, c in healthy.items()}
-        nodes = [s.node for s in healthy["fp32"].steps if s.layers and s.converter and not s.substeps]
+        nodes = [s.node for s in base.variant("fp32").finish().steps if s.layers and s.converter and not s.substeps]
         for number in range(each):
             fault, precision = FAULTS[number % len(FAULTS)], PRECISIONS[number % len(PRECISIONS)]
             for node in chance.sample(nodes, len(nodes)):
                 plant(c := base.variant(precision), node, fault)
                 try:
-                    change = error(_outputs(c.finish()), outputs[precision])
+                    outputs = _outputs(c.finish())
+                    # A replaced converter is never folded, which can change the rounding with no fault at all.
+                    plant(control := base.variant(precision), node, lambda names, args: None)
+                    change = error(outputs, _outputs(control))
                 except wb.ConversionError:  # it does not fit this op, or gives a shape that is refused at once
                     continue
                 except wb.EngineError:

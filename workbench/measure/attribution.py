@@ -6,7 +6,6 @@ With `e` the output error, `d` an op's local error and `J` the Jacobian from its
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -84,8 +83,14 @@ class Attribution:
             mine = {i: cotangents.pop((node.name, i)) for i in range(len(results)) if (node.name, i) in cotangents}
             if mine and not is_stair(node):
                 # An op with no derivative, or with sizes that differ from the reference's, leaves a remainder.
-                with contextlib.suppress(RuntimeError, IndexError, ValueError):
-                    yield from self._through(node, mine, cotangents)
+                try:
+                    with torch.autograd.set_multithreading_enabled(False):
+                        effects = list(self._through(node, mine, cotangents))
+                except (RuntimeError, IndexError, ValueError) as failure:
+                    if isinstance(failure, torch.OutOfMemoryError):
+                        raise
+                    continue
+                yield from effects
 
     def _through(
         self, node: fx.Node, mine: dict[int, torch.Tensor], cotangents: Cotangents

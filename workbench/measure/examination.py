@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ from workbench.errors import ConversionError, EngineError, InputError
 from workbench.graph.program import specs
 from workbench.measure import memory, parts
 from workbench.measure.attribution import Attribution, is_choice
-from workbench.measure.distance import Extent, error, extent
+from workbench.measure.distance import Extent, error, extent, leaves
 from workbench.measure.judging import ROUNDINGS, UNITS, Judge, Judgement
 from workbench.measure.progress import Callback, silent
 from workbench.measure.reference import Reference, map_tensors
@@ -120,11 +120,10 @@ class Examination:
                     raise
                 continue
             found = self.judgements[step.name] = judge(step, self.values, self.values[step.name], exact)
-            twin = twins.get(step.name) if twins else None
-            if twin and found.error and found.dtype is not torch.float32 and step.state != "fallback":
-                with contextlib.suppress(EngineError, KeyError):  # its converter went another way in float32
-                    again = strict(twin, self.values, parts.result(twin, self._emulator(twin)(self.tensors)), exact)
-                    if again.problem == "wrong" and again.error <= 2 * found.error:
+            if twins and step.name in twins and found.error and found.dtype is not torch.float32:
+                with contextlib.suppress(RuntimeError, KeyError):  # its converter went another way in float32
+                    again = self._judge_twin(strict, twins, twins[step.name], exact)
+                    if again.problem == "wrong" and again.error <= 2 * found.error and step.state != "fallback":
                         self.in_float32[step.name] = again
         return self
 
@@ -141,7 +140,8 @@ class Examination:
 
         A model that magnifies any small change gets more: a few times what merely storing its weights and inputs does.
         """
-        units = gpu_units(self.conversion) if self.reference.device.type == "cuda" and flavour.allows_tf32() else UNITS
+        on_gpu = {torch.float32: gpu_units(self.conversion)[torch.float32]}
+        units = UNITS | on_gpu if self.reference.device.type == "cuda" else UNITS
         counts = Counter(each.dtype for each in self.judgements.values() if each.error) or {torch.float32: 0}
         usual, dtype = max(
             ((ROUNDINGS * units[dtype] * math.sqrt(count + 16), dtype) for dtype, count in counts.items()),
@@ -162,6 +162,15 @@ class Examination:
     @cached_property
     def shares(self) -> Mapping[str, float]:
         return {} if self.crash else self.attribution.shares(self.expected)
+
+    def _judge_twin(self, judge: Judge, twins: Mapping[str, Step], twin: Step, exact: Any) -> Judgement:
+        """A twin gets this run's tensors, but holds constants of its own, which were never rounded."""
+        values: Mapping[str, Any] = self.values
+        earlier = [twins[each.name] for each in twin.node.all_input_nodes if each.name in twins]
+        if folded := [step for step in earlier if any(getattr(each, "constant", None) for each in leaves(step.result))]:
+            values = ChainMap({step.name: parts.result(step, self.tensors) for step in folded}, self.values)
+            exact = self.reference.call(twin.node, values)
+        return judge(twin, values, parts.result(twin, self._emulator(twin)(self.tensors)), exact)
 
     def _feed(self, target: Step) -> None:
         for step, (_, exact) in zip(self.conversion.steps, self.reference.walk(), strict=False):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Sequence
 from importlib import resources
@@ -61,9 +62,13 @@ def repro(c: Conversion, names: str | Sequence[str], path: str | os.PathLike[str
     copies = {
         kind: {k: v.detach().to("cpu", copy=True).contiguous() for k, v in some.items()} for kind, some in data.items()
     }
-    with replacing(script) as new_script, replacing(stored) as new_data, new_data.open("wb") as file:
-        torch.save(copies, file)
-        new_script.write_text(text, encoding="utf-8")
+    torch.save(copies, saved := io.BytesIO())
+    try:
+        with replacing(script) as new_script, replacing(stored) as new_data:
+            new_data.write_bytes(saved.getbuffer())
+            new_script.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"Cannot write {os.fspath(path)}: {error.strerror}.") from None
     return script
 
 

@@ -14,17 +14,19 @@ import torch
 
 from workbench.errors import InputError, UnknownName
 from workbench.graph import sizes as formulas
-from workbench.graph.program import Program
+from workbench.graph.program import Program, op_name
 from workbench.graph.sizes import Symbol
 from workbench.measure import memory, original, running
 from workbench.measure.diagnosis import Outcome, investigating
 from workbench.measure.progress import Callback, Progress, reporting, silent
+from workbench.measure.reference import Reference
 from workbench.views.sweep import Case, Sweep
 
 if TYPE_CHECKING:
     from workbench.conversion import Conversion
 
 _NEARBY = 64  # how far from a wanted size to look for one that the graph's guards allow
+_SUMS_BY_INDEX = r"\.(scatter|index_add|index_reduce|index_put|put)"
 _HOST_BYTES = 8 << 30
 
 
@@ -93,9 +95,12 @@ def _case(
     label: str, program: Program, inputs: running.Tensors, investigate: Callable[[running.Tensors, Callback], Outcome]
 ) -> Case:
     try:
+        # The emulator stops at a read outside an axis, and a sum by index just drops the element. On a GPU, PyTorch
+        # would end all work in this process over it.
+        if running.gpu(program) and any(re.search(_SUMS_BY_INDEX, op_name(node.target)) for node in program.ops):
+            Reference(program, inputs, torch.device("cpu")).run()
         outcome = investigate(inputs, silent)
     except InputError as failure:  # the graph cannot run here, which is a fault only if the model can
-        # On a GPU, an index outside its axis would end all work in this process.
         is_risky = any(x.is_cuda for x in program.examples.values()) and re.search("index|bounds", str(failure))
         with contextlib.suppress(Exception):
             if program.eager is not None and not is_risky:

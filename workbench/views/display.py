@@ -47,11 +47,11 @@ def html(lines: Sequence[str], tables: Mapping[str, DataFrame], figure: Figure |
 
 
 def png(figure: Figure) -> bytes:
-    """With a palette, which makes it a third of the size in a saved notebook."""
+    """With a palette, which makes it smaller in a saved notebook."""
     from PIL import Image
 
     figure.savefig(drawn := io.BytesIO(), format="png")
-    Image.open(drawn).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(buffer := io.BytesIO(), "png")
+    Image.open(drawn).convert("RGB").quantize(128).save(buffer := io.BytesIO(), "png")
     return buffer.getvalue()
 
 

@@ -155,7 +155,8 @@ def _finish_errors(axes: Axes, title: str) -> None:
     usual, high = float(np.median(drawn or [1e-7])), max(drawn, default=1e-3)
     low = min((y for y in drawn if y > usual / 300), default=usual) / 1.5  # far smaller ones would flatten the rest
     axes.set_yscale("log")
-    axes.set_ylim(10 ** math.floor(math.log10(low)), high * max(3, (high / low) ** 0.25))
+    bottom = 10 ** math.floor(math.log10(low))
+    axes.set_ylim(bottom, max(high * max(3, (high / low) ** 0.25), 12 * bottom))
     axes.yaxis.set_major_formatter("{x:.0e}")
     axes.yaxis.set_minor_formatter("")
     axes.set(title=title, ylabel="relative error")
