@@ -105,9 +105,9 @@ def cold(route, folder, name):
 def warm(route, folder, name):
     model, x, _ = prepare(name, 8)
     yield {"warm_s": first_result(route, model, x)[0]}
-    if isinstance(route, routes.Workbench) and name == "resnet50":  # as the peers add up convolutions
-        engine = route.compile(model, x, accumulate="fp16")
-        yield {"ms_adding_in_fp16": milliseconds(lambda: engine(x), folder)}
+
+
+def batch1(route, folder, name):
     model, x, _ = prepare(name, 1)
     yield {f"batch1_{key}": value for key, value in latencies(route, route.compile(model, x), x, folder).items()}
 
@@ -127,7 +127,7 @@ def report(route, folder, name):
     """From the module to every op's error."""
     model, x, _ = prepare(name, 8)
     if isinstance(route, routes.Workbench):
-        yield {"report_s": seconds(lambda: route.convert(model, x).measure())[0]}
+        yield {"report_s": seconds(lambda: route.convert(model, x).measure(progress=False))[0]}
         return
     marks = ["--trt-outputs", "mark", "all", "--onnx-outputs", "mark", "all"]
     start = time.perf_counter()
@@ -170,15 +170,15 @@ def run_job(job, route_name, name, root, cores):
 
 
 def chains(names, route_names, only):
-    """Jobs that must run one after the other, the longest chains first."""
+    """Jobs that must run one after the other. Polygraphy's, the longest, come first."""
     found = [
         [(report, route, name)] for route in ("onnx", "workbench") for name in ("bert", "resnet50") if name in names
     ]
-    for route in reversed(route_names):
-        for name in names:
-            has_warm = route != "onnx" and name in models.TUNED_ON
-            found.append([(job, route, name) for job in (cold, warm)[: 1 + has_warm]])
-    found[2:2] = [[(small_ops, route, "ops")] for route in ("torch-tensorrt", "workbench")]
+    for name in names:
+        for route in reversed(route_names):
+            jobs = (cold, warm, batch1) if route != "onnx" and name in models.TUNED_ON else (cold,)
+            found.append([(job, route, name) for job in jobs])
+    found += [[(small_ops, route, "ops")] for route in ("torch-tensorrt", "workbench")]
     kept = ([job for job in chain if job[0].__name__ in only and job[1] in route_names] for chain in found)
     return [chain for chain in kept if chain]
 
@@ -224,16 +224,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=[*models.TUNED_ON, *UNTUNED])
     parser.add_argument("--routes", nargs="+", default=list(ROUTES), choices=ROUTES)
-    parser.add_argument("--jobs", nargs="+", default=["cold", "warm", "small_ops", "report"])
+    parser.add_argument("--jobs", nargs="+", default=["cold", "warm", "batch1", "small_ops", "report"])
     parser.add_argument("--lanes", type=int, default=1, help="jobs at a time, each on its own share of the cores")
     parser.add_argument("--polygraphy-limit", default="600", help="seconds after which Polygraphy is cut off")
-    parser.add_argument("--folder", type=Path, help="where to keep results.jsonl and the caches; it must be new")
+    parser.add_argument("--results", type=Path, help="a new file that gets each result as a line of JSON, as it comes")
     options = parser.parse_args()
     os.environ["POLYGRAPHY_LIMIT"] = options.polygraphy_limit
     models.import_libraries()
     with tempfile.TemporaryDirectory() as scratch:
-        root = options.folder or Path(scratch)
-        root.mkdir(exist_ok=not options.folder)
+        root = Path(scratch)
+        if options.results:
+            options.results.touch(exist_ok=False)
+            (root / "results.jsonl").symlink_to(options.results.resolve())
         run_lanes(chains(options.models, options.routes, options.jobs), options.lanes, root)
         summarise(root / "results.jsonl")
 

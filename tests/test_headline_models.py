@@ -21,8 +21,8 @@ def tokens(batch, length):
     return {"input_ids": torch.randint(0, 99, (batch, length)), "attention_mask": mask.long()}
 
 
-VISION = lambda: [images(2), images(1), images(5)], [BATCH]  # noqa: E731
-TEXT = lambda: [tokens(2, 16), tokens(1, 1), tokens(5, 37)], [BATCH, LENGTH]  # noqa: E731
+VISION = lambda: [images(2), images(1), images(5)], [BATCH]
+TEXT = lambda: [tokens(2, 16), tokens(1, 1), tokens(5, 37)], [BATCH, LENGTH]
 MODELS = {
     "resnet": (lambda: t.ResNetModel(t.ResNetConfig(depths=[2, 1], hidden_sizes=[256, 512])), *VISION),
     "vit": (lambda: t.ViTModel(t.ViTConfig(num_hidden_layers=2, image_size=64)), *VISION),

@@ -27,7 +27,7 @@ def crowded(shape, dtype):
 def tensors(draw):
     """An example, its `dynamic`, other inputs in that range, and an axis."""
     shape, dtype = draw(st.lists(st.integers(1, 5), max_size=4)), draw(st.sampled_from(DTYPES))
-    dynamic = {"x": {axis: (1, 3, 7) for axis in range(len(shape))}} if shape and draw(st.booleans()) else None
+    dynamic = {"x": dict.fromkeys(range(len(shape)), (1, 3, 7))} if shape and draw(st.booleans()) else None
     other = [draw(st.integers(1, 7)) for _ in shape] if dynamic else shape
     rank = max(len(shape), 1)
     return crowded(shape, dtype), dynamic, [crowded(other, dtype)], draw(st.integers(-rank, rank - 1))
