@@ -1,4 +1,4 @@
-"""Reductions that feed reductions. TensorRT fuses some of these wrongly, which only a real engine shows."""
+"""TensorRT fuses some layers wrongly into the reduction after them, which only a real engine shows."""
 
 import torch
 import torch.nn.functional as F
@@ -25,10 +25,17 @@ CHAINS = [
     ((7, 3, 3, 3), lambda x: norm(x.amax((1, 3))).softmax(0)),
     ((7, 40, 2), lambda x: centred(norm(centred(x, 0)), (0, 1, 2))),
     ((16, 7, 4, 3), lambda x: norm(x).sin().amax((0, 1, 2))),
+    ((2, 3), lambda x: ((x - x @ torch.tensor([[0.5], [2], [-1]])) * x).sum()),
+    ((2, 3), lambda x: ((x - x @ torch.arange(9.0).view(3, 3)) * x).sum()),
+    ((2, 3), lambda x: ((x - x[:, :1]) * x).sum()),
+    ((4, 16), lambda x: ((x - x[0]) * x).sum(-1)),
+    ((4, 16), lambda x: (x - x[:1]).softmax(-1)),
+    ((3, 5, 8), lambda x: norm(x - x[:1] * x[1:2])),
+    ((3, 5, 8), lambda x: ((x - x.unbind(1)[-1][:, None]) * x).sum()),
 ]
 
 
-def test_a_short_reduction_before_another(backend):
+def test_a_reduction_after_a_short_one_or_a_broadcast_slice(backend):
     def model(inputs):
         return [chain(x) for (_, chain), x in zip(CHAINS, inputs, strict=True)]
 

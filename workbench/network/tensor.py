@@ -174,7 +174,13 @@ class Tensor(Value):
         fill: Operand = 0,
     ) -> Tensor:
         """Reads `size` elements from `start` on each axis. Outside the tensor: "wrap", "clamp", "reflect" or "fill"."""
-        parts = {"start": tuple(start), "shape": tuple(size), "stride": tuple(stride or [1] * self.rank)}
+        # A reduction fused with a slice that is then broadcast comes out wrong, so a single position is gathered.
+        for axis, (first, count, old) in enumerate(zip(start, size, self.shape, strict=True)):
+            if count == 1 and old != 1 and bounds(first)[0] >= 0 and bounds(old - first)[0] > 0:
+                rest = [0 if other == axis else each for other, each in enumerate(start)]
+                return self.take(axis, as_tensor(first).reshape([1])).slice(rest, size, stride, mode, fill)
+        steps = tuple(1 if count == 1 else step for count, step in zip(size, stride or [1] * self.rank, strict=True))
+        parts = {"start": tuple(start), "shape": tuple(size), "stride": steps}
         if parts == {"start": (0,) * self.rank, "shape": self.shape, "stride": (1,) * self.rank}:
             return self
         if mode == "fill" and 0 in self.shape:
@@ -542,6 +548,9 @@ def matmul(a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
         return as_tensor(0, dtype).expand(shape)
     if not dtype.is_floating_point:  # the layer takes no integers
         return (a.unsqueeze(-2) * (b if transpose_b else b.transpose(-1, -2)).unsqueeze(-3)).reduce("SUM", -1)
+    if is_unrolled(a.shape[-1]):  # zeros make it long enough
+        a = a.slice([0] * rank, a.shape_with(-1, 8), mode="fill")
+        b = b.slice([0] * rank, b.shape_with(-1 if transpose_b else -2, 8), mode="fill")
     a, b = accumulator(a), accumulator(b)
     return emit("MatrixMultiply", [a, b], a.dtype, shape, op0="NONE", op1="TRANSPOSE" if transpose_b else "NONE")
 
