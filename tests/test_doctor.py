@@ -62,8 +62,10 @@ def test_the_other_project_named_workbench(extension, capsys, monkeypatch, tmp_p
     assert "environment of its own" in faults(capsys)["Workbench"]
 
 
-def test_without_tensorrt_the_other_checks_still_run(extension, capsys, monkeypatch):
+def test_without_tensorrt_there_is_one_fault_and_no_op_is_blamed(extension, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, flavour.module_name(), None)
     monkeypatch.setattr(flavour, "tensorrt", flavour.tensorrt.__wrapped__)
     found = faults(capsys)
-    assert "pip install" in found["TensorRT"] and "Extension" not in found
+    assert list(found) == ["TensorRT"] and "pip install" in found["TensorRT"]
+    with pytest.raises(workbench.WorkbenchError, match=r"^tensorrt\w* could not be imported"):
+        workbench.convert(lambda x: -x, torch.ones(2), fallback=True)

@@ -17,7 +17,7 @@ from workbench.errors import ConversionError, InputError, UnknownName, Unsupport
 from workbench.frontends import sources
 from workbench.graph.program import Program, op_name, origin
 from workbench.measure import diagnosis, measurement, repair, repro, sweep
-from workbench.network import emulator
+from workbench.network import emulator, flavour
 from workbench.network.layers import Network
 from workbench.network.tensor import Tensor
 from workbench.regions import queries
@@ -218,6 +218,7 @@ class Conversion:
     @contextlib.contextmanager
     def _moving(self) -> Iterator[None]:
         """First catches up with new converters and weights. Tells the observers at the end, come what may."""
+        flavour.tensorrt()  # its absence is no fault of any op
         before = self.stepper.steps[-1:], self.failure
         try:
             position = self.stepper.rewind_to_stale()

@@ -39,22 +39,26 @@ def add_command(commands: Any) -> None:
 
 
 def _doctor(_: argparse.Namespace) -> int:
-    faults = 0
+    faults: set[str] = set()
     for subject, examine in _CHECKS.items():
-        try:
-            finding = examine()
-        except WorkbenchError as error:
-            finding = Finding("FAULT", str(error))
-        except Exception as error:  # a broken library may raise anything, and the other checks still matter
-            finding = Finding(
-                "FAULT", f"{type(error).__name__}: {error}", "Fix any fault above, or start a new environment."
-            )
+        missing = sorted(faults.intersection(_NEEDS.get(subject, ())))
+        finding = Finding("note", f"cannot be checked without {missing[0]}") if missing else _attempt(examine)
         print(f"{finding.state:6}{subject:14}{finding.fact}", flush=True)
         if finding.advice:
             print(f"{'':20}{finding.advice}")
-        faults += finding.state == "FAULT"
-    print(f"\n{faults} fault{'s' * (faults != 1)} to fix." if faults else "\nNothing is broken.")
-    return int(faults > 0)
+        if finding.state == "FAULT":
+            faults.add(subject)
+    print(f"\n{len(faults)} fault{'s' * (len(faults) != 1)} to fix." if faults else "\nNothing is broken.")
+    return int(bool(faults))
+
+
+def _attempt(examine: Callable[[], Finding]) -> Finding:
+    try:
+        return examine()
+    except WorkbenchError as error:
+        return Finding("FAULT", str(error))
+    except Exception as error:  # a broken library may raise anything, and the other checks still matter
+        return Finding("FAULT", f"{type(error).__name__}: {error}", "Try a new environment.")
 
 
 def _version(distribution: str) -> str | None:
@@ -194,3 +198,4 @@ _CHECKS: dict[str, Callable[[], Finding]] = {
     "Paddle": _optional("paddlepaddle", "a live paddle.nn.Layer needs"),
     "Graphviz": _graphviz,
 }
+_NEEDS = {"GPU": ["PyTorch"], "TensorRT": ["PyTorch"], "Trial": ["PyTorch", "TensorRT"]}
