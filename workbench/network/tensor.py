@@ -546,7 +546,9 @@ def matmul(a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
     shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-2 if transpose_b else -1])
     if a.shape[-1] == 0:
         return as_tensor(0, dtype).expand(shape)
-    if not dtype.is_floating_point:  # the layer takes no integers
+    # The layer takes no integers, and would answer a short product with a vector by slicing a padded one.
+    if not dtype.is_floating_point or (is_unrolled(a.shape[-1]) and 1 in shape[-2:]):
+        a, b = (each.widen() if each.is_float else each for each in (a, b))
         return (a.unsqueeze(-2) * (b if transpose_b else b.transpose(-1, -2)).unsqueeze(-3)).reduce("SUM", -1)
     if is_unrolled(a.shape[-1]):  # zeros make it long enough
         a = a.slice([0] * rank, a.shape_with(-1, 8), mode="fill")
