@@ -29,7 +29,11 @@ _TEMPLATE = """{% extends "lab/index.html.j2" %}
 {% block jupyter_widgets %}{% endblock %}
 {% block html_head_js_mathjax %}{% endblock %}
 {% block html_head_js_mermaidjs %}{% endblock %}
-{% block html_head_css %}<style>main { max-width: 1180px; margin: auto }</style>{% endblock %}
+{% block html_head_css %}<style>
+main { max-width: 1180px; margin: auto }
+.jp-RenderedHTML.jp-OutputArea-output pre { font-family: var(--jp-code-font-family) }
+.jp-OutputArea-output { border-left: 3px solid #8883; padding-left: 8px }
+</style>{% endblock %}
 """
 
 
@@ -145,6 +149,7 @@ def as_page(notebook: Any, name: str) -> str:
         if cell.cell_type == "markdown":
             cell.source = _LINK.sub(r"[\1](\2.html)", cell.source)
         for output in cell.get("outputs", ()):
+            output.get("data", {}).pop("text/latex", None)  # MathJax would need the network
             if shown := output.get("data", {}).get(MIME_TYPE):
                 view = page(Trace(json.loads(gzip.decompress(base64.b64decode(shown["packed"])))))
                 style = "width:100%;height:620px;border:1px solid #8884"
