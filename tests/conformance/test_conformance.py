@@ -30,6 +30,12 @@ def test_samples_are_right_or_refused(dtype, backend):
     assert sum(each.verdict == "right" for each in judged) >= 15
 
 
+def test_every_sample_of_cross_entropy(backend):
+    """With soft labels it is a chain of reductions, which TensorRT can fuse wrongly."""
+    judged = suite.judge(suite.samples("nn.functional.cross_entropy", "float32"), [backend])
+    assert {(each.verdict, each.reason) for each in judged} == {("right", "")}
+
+
 def test_the_suite_tells_right_from_wrong_and_refused(monkeypatch):
     def refuse(x):
         raise wb.Unsupported("on purpose")
