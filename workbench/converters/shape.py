@@ -108,7 +108,7 @@ def roll(x: Tensor, shifts: Sequence[Dim], dims: Sequence[int] = ()) -> Tensor:
 @converter("aten.flip")
 def flip(x: Tensor, dims: Sequence[int]) -> Tensor:
     """Read backwards from the last element."""
-    axes, filled = x.axes(dims) if dims else (), x.never_empty()
+    axes, filled = x.axes(dims) if dims and 0 not in x.shape else (), x.never_empty()
     start = [size - 1 if axis in axes else 0 for axis, size in enumerate(filled.shape)]
     flipped = filled.slice(start, filled.shape, [-1 if axis in axes else 1 for axis in range(x.rank)])
     return flipped.slice([0] * x.rank, x.shape)
