@@ -5,19 +5,18 @@ Every job runs in a process of its own, forked before any GPU work, with empty c
 
 import argparse
 import atexit
-import contextlib
 import fcntl
 import gc
 import json
 import math
 import multiprocessing
+import multiprocessing.connection
 import os
-import queue
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 import traceback
 import warnings
@@ -184,25 +183,19 @@ def chains(names, route_names, only):
 
 
 def run_lanes(waiting, lanes, root):
+    """Forks from one thread only, since forks that overlap fail."""
     cores = sorted(os.sched_getaffinity(0))
-    free = queue.SimpleQueue()
-    for chain in waiting:
-        free.put(chain)
-
-    def lane(mine):
-        with contextlib.suppress(queue.Empty):
-            while True:
-                for job in free.get_nowait():
-                    process = multiprocessing.get_context("fork").Process(target=run_job, args=(*job, root, mine))
-                    process.start()
-                    process.join()
-
     width = len(cores) // lanes
-    threads = [threading.Thread(target=lane, args=[cores[i * width : (i + 1) * width]]) for i in range(lanes)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    idle = [([], cores[i * width : (i + 1) * width]) for i in range(lanes)]
+    running = {}
+    while idle or running:
+        for chain, mine in idle:
+            if chain := chain or (waiting and waiting.pop(0)):
+                process = multiprocessing.get_context("fork").Process(target=run_job, args=(*chain[0], root, mine))
+                process.start()
+                running[process.sentinel] = process, chain[1:], mine
+        ended = multiprocessing.connection.wait(list(running)) if running else []
+        idle = [running.pop(sentinel)[1:] for sentinel in ended]
 
 
 def summarise(path):
@@ -231,13 +224,15 @@ def main():
     options = parser.parse_args()
     os.environ["POLYGRAPHY_LIMIT"] = options.polygraphy_limit
     models.import_libraries()
-    with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch)
+    root = Path(tempfile.mkdtemp())  # a TemporaryDirectory would go with the first job's exit handlers
+    try:
         if options.results:
             options.results.touch(exist_ok=False)
             (root / "results.jsonl").symlink_to(options.results.resolve())
         run_lanes(chains(options.models, options.routes, options.jobs), options.lanes, root)
         summarise(root / "results.jsonl")
+    finally:
+        shutil.rmtree(root)
 
 
 if __name__ == "__main__":
