@@ -25,7 +25,8 @@ def test_samples_are_right_or_refused(dtype, backend):
     known = [name for name in documented_as_passing() if name in suite.entries()]
     names = random.Random(dtype).sample(known, 80 if dtype == "float32" else 30)
     judged = suite.judge([sample for name in names for sample in suite.samples(name, dtype, 2)], [backend])
-    allowed = ["right"] if dtype == "float32" else ["right", "refused"]
+    # The page lists what passes with PyTorch 2.13. An earlier one exports and decomposes less.
+    allowed = ["right"] if dtype == "float32" and torch.__version__ >= "2.13" else ["right", "refused"]
     assert [(each.entry, each.text, each.reason) for each in judged if each.verdict not in allowed] == []
     assert sum(each.verdict == "right" for each in judged) >= 15
 

@@ -55,3 +55,14 @@ def test_large_float16_scores_are_not_rounded(width):
     exact = attend(q.double(), k.double(), v.double())
     run, device = runner(wb.convert(attend, (q, k, v)), "gpu" if torch.cuda.is_available() else "emulator")
     assert (run(*(x.to(device) for x in (q, k, v))).cpu() - exact).norm() < 6e-4 * exact.norm()
+
+
+def test_very_few_keys(backend):
+    q, k, v = torch.randn(2, 2, 64, 32), *torch.randn(2, 2, 2, 4, 32)
+    check(
+        lambda q, k, v: (attend(q, k, v), attend(q, k, v, is_causal=True).sum(-1)),
+        (q, k, v),
+        backend,
+        atol=1e-4,
+        rtol=1e-4,
+    )

@@ -8,7 +8,7 @@ from workbench.converters.registry import converter
 from workbench.errors import Unsupported
 from workbench.graph.sizes import Dim
 from workbench.network import ops
-from workbench.network.tensor import Operand, Tensor, as_tensor
+from workbench.network.tensor import Operand, Tensor, as_tensor, is_unrolled
 
 
 @converter("aten.scaled_dot_product_attention.default")
@@ -32,12 +32,21 @@ def attention(
     if is_causal:
         scores = ops.where(ops.arange(q.shape[-2]).unsqueeze(1) < ops.arange(k.shape[-2]), -math.inf, scores)
     if mask is None or (mask.dtype is torch.bool and _always(mask)):
-        return scores.softmax(-1) @ v
+        return _weigh(scores, v)
     scores = ops.where(mask, scores, -math.inf) if mask.dtype is torch.bool else scores + _bias(mask, scores.dtype)
-    result = scores.softmax(-1) @ v
+    result = _weigh(scores, v)
     # A query that may see nothing gives zeros, where softmax gives NaN.
     sees_something = (mask if mask.dtype is torch.bool else mask != -math.inf).any(-1, keepdim=True)
     return result if _always(sees_something) else ops.where(sees_something, result, as_tensor(0, result.dtype))
+
+
+def _weigh(scores: Tensor, v: Tensor) -> Tensor:
+    """TensorRT can get attention over very few keys wrong, so the last key is repeated, with no weight."""
+    if is_unrolled(count := scores.shape[-1]):
+        position = ops.arange(8)
+        repeated = ops.minimum(position, count - 1)
+        scores, v = ops.where(position < count, scores.take(-1, repeated), -math.inf), v.take(-2, repeated)
+    return scores.softmax(-1) @ v
 
 
 def _fuses(q: Tensor) -> bool:

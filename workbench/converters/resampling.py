@@ -1,4 +1,4 @@
-"""Resizing and sampling, at PyTorch's own coordinates. The Resize layer serves only where it has the same ones."""
+"""Resizing and sampling, at PyTorch's own coordinates. The Resize layer serves at fixed sizes where it has the same."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -9,8 +9,9 @@ from workbench.converters.registry import converter
 from workbench.converters.shape import repeat_interleave
 from workbench.converters.size import scaled
 from workbench.errors import Unsupported
-from workbench.graph.sizes import Dim, bounds, ceil_divide, equal
+from workbench.graph.sizes import Dim, ceil_divide, equal
 from workbench.network import ops
+from workbench.network.block import is_static
 from workbench.network.tensor import Tensor, as_tensor, emit
 
 Scales = Sequence[float | None]
@@ -56,15 +57,13 @@ def nearest(x: Tensor, size: Sequence[Dim], scales: Scales, offset: float) -> Te
 
 def linear(x: Tensor, size: Sequence[Dim], scales: Scales, align_corners: bool) -> Tensor:
     axes = list(zip(x.shape[2:], size, scales, strict=True))
-    if align_corners and all(bounds(new)[0] > 1 for new in size):
-        return ops.resize(x, [*x.shape[:2], *size], "ALIGN_CORNERS")
-    if not align_corners and all(not scale or (scale % 1 == 0 and new == old * int(scale)) for old, new, scale in axes):
-        return ops.resize(x, [*x.shape[:2], *size], "HALF_PIXEL")
+    by_ratio = all(not scale or (scale % 1 == 0 and new == old * int(scale)) for old, new, scale in axes)
+    if is_static([*x.shape, *size]) and (1 not in size if align_corners else by_ratio):
+        return ops.resize(x, [*x.shape[:2], *size], "ALIGN_CORNERS" if align_corners else "HALF_PIXEL")
     for axis, (old, new, scale) in enumerate(axes, 2):
         at = ops.maximum(_coordinates(old, new, scale, align_corners), 0)
-        at = ops.where(as_tensor(equal(old, new)), ops.arange(new), at)[
-            :, None
-        ]  # an axis that keeps its size is copied
+        # An axis that keeps its size is copied.
+        at = ops.where(as_tensor(equal(old, new)), ops.arange(new), at)[:, None]
         taps = at.floor() + ops.arange(2)
         x = _blend(x, axis, taps, _triangle(at - taps))
     return x

@@ -155,26 +155,29 @@ def new_network(builder: Any) -> Any:
     return builder.create_network(0 if flag is None else 1 << int(flag))
 
 
-def builder_config(builder: Any) -> Any:
+def builder_config(builder: Any, is_dynamic: bool) -> Any:
     trt = tensorrt()
     config = builder.create_builder_config()
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # keeps each kernel's ops
     config.set_flag(trt.BuilderFlag.STRICT_NANS)  # or it rewrites 0 * x as 0
     (config.set_flag if allows_tf32() else config.clear_flag)(trt.BuilderFlag.TF32)
+    if is_dynamic:  # so that nothing in a run depends on timing
+        config.max_aux_streams = 0
     if is_rtx() and torch.cuda.is_available():
         config.num_compute_capabilities = 1
         config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
     return config
 
 
-def new_context(engine: Any, kernels: bytes | None, has_fp32_products: bool) -> tuple[Any, Any]:
+def new_context(engine: Any, kernels: bytes | None) -> tuple[Any, Any]:
     """An execution context whose memory the caller provides and, on RTX, the cache of the kernels that it compiles."""
     trt = tensorrt()
     config, cache = engine.create_runtime_config(), None
     config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
     if is_rtx():
-        if has_fp32_products:  # kernels for a new shape would be compiled in the background, outside `exact_fp32`
-            config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.NONE
+        # Kernels for each new shape would be compiled in the background, outside `exact_fp32`. They would also meet
+        # the faults in short reductions that converters can avoid only at fixed sizes.
+        config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.NONE
         cache = config.create_runtime_cache()
         if kernels:
             cache.deserialize(kernels)

@@ -193,10 +193,10 @@ def normalize(x: Tensor, count: int, scale: Tensor, shift: Tensor, epsilon: floa
 
 def resize(x: Tensor, shape: Sequence[Dim], coordinates: str) -> Tensor:
     """One linear Resize layer, at "HALF_PIXEL" or "ALIGN_CORNERS". Its scale is the ratio of the sizes."""
+    if not is_static([*x.shape, *shape]):
+        raise Unsupported("the Resize layer can give wrong values at dynamic sizes")
     attributes = {"resize_mode": "LINEAR", "coordinate_transformation": coordinates}
-    if is_static(shape):
-        return emit("Resize", [x], x.dtype, tuple(shape), shape=tuple(shape), **attributes)
-    return emit("Resize", [x, block.current().vector(shape)], x.dtype, tuple(shape), **attributes)
+    return emit("Resize", [x], x.dtype, tuple(shape), shape=tuple(shape), **attributes)
 
 
 def read_size(count: Tensor, low: int, high: int) -> Dim:

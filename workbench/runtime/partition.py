@@ -20,7 +20,7 @@ def partition(network: Network) -> list[Network | Layer]:
         made_here = {value.name for layer in hosts or () for value in layer.outputs}
         missing = {value.name: value for value in wanted if value.name not in available and value.name not in made_here}
         if missing:
-            engine = network.computing(missing, given=lambda value: value.name in available)
+            engine = network.computing(missing, given=lambda value: value.name in available)  # noqa: B023
             stages.append(engine)
             available |= {value.name for layer in engine.layers for value in layer.outputs} - local
         stages += hosts or ()

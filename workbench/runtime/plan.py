@@ -125,7 +125,8 @@ def _own_code() -> str:
 def _serialize(network: Network, outputs: dict[str, Value], precision: AbstractContextManager[None]) -> Any:
     builder = flavour.builder()
     with flavour.errors() as messages:
-        theirs, config = replay.Replay(builder), flavour.builder_config(builder)
+        dynamic = [value for value in network.inputs.values() if not is_static(value.shape)]
+        theirs, config = replay.Replay(builder), flavour.builder_config(builder, is_dynamic=bool(dynamic))
         for value in network.inputs.values():
             theirs.add_input(value)
         try:
@@ -135,7 +136,7 @@ def _serialize(network: Network, outputs: dict[str, Value], precision: AbstractC
             raise ConversionError(str(refusal), refusal.layer.step) from None
         for name, value in outputs.items():
             theirs.add_output(name, value)
-        if dynamic := [value for value in network.inputs.values() if not is_static(value.shape)]:
+        if dynamic:
             profile = builder.create_optimization_profile()
             for value in dynamic:
                 profile.set_shape(value.name, *zip(*map(_extent, value.shape), strict=True))

@@ -60,7 +60,7 @@ class Runner:
                 del self._contexts[next(iter(self._contexts))]
             known = cache.read(self._kernels_key) if self._kernels_key else None
             with flavour.errors() as messages, flavour.exact_fp32():
-                context, kernels = flavour.new_context(self.engine, known, self.plan.has_fp32_products)
+                context, kernels = flavour.new_context(self.engine, known)
                 compiled = memoryview(kernels.serialize() if kernels and context else b"")
             if context is None:
                 raise EngineError(f"TensorRT could not prepare the engine for this GPU: {plain(messages)}")

@@ -53,5 +53,5 @@ def _rounds_to_tf32(device: torch.device) -> bool:
 def _product(dtype: torch.dtype, device: torch.device) -> Runner:
     with Block("probe", {}).active() as block:
         x = Tensor("x", dtype, (_WIDTH, _WIDTH))
-        result = abs(x @ x)
+        result = x @ x  # alone, since a product that is fused with other work follows another setting
     return Runner(plan.build(Network(block.layers, {result.name: result}), {}), device, None)
