@@ -153,7 +153,8 @@ def to_program(exported: ExportedProgram, name: str, boundary: Boundary, root: s
     )
     state = {node.name: weights.pop(node.name).clone() for node in mutated if node.name in weights}
     changed = tuple(node.name for node in mutated)
-    signature = Signature(boundary.parameters, leaves, results, (), changed, state, boundary.updated)
+    reads_memory = layouts.reads_memory(graph)
+    signature = Signature(boundary.parameters, leaves, results, (), changed, state, boundary.updated, reads_memory)
     signature.check(examples | state)
     program = Program(name, graph, weights, signature, {name: each.clone() for name, each in examples.items()} | state)
     if boundary.model and known and env:

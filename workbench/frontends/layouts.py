@@ -17,6 +17,10 @@ aten = torch.ops.aten
 _STRIDED = (aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default, aten.resize.default)
 
 
+def reads_memory(graph: fx.Graph) -> bool:
+    return any(node.target in _STRIDED for node in graph.nodes)
+
+
 def settle(graph: fx.Graph, examples: Iterable[torch.Tensor] = ()) -> None:
     """Leaves each strided op with a first argument that is packed. The nodes still hold their fake values."""
     strided = [node for node in graph.nodes if node.target in _STRIDED]

@@ -61,6 +61,8 @@ class Signature:
     state: dict[str, torch.Tensor] = field(default_factory=dict)
     # Arguments that are objects, such as a key-value cache, which the model updates and returns.
     updated: tuple[str, ...] = ()
+    # An op such as `as_strided` reads memory, and the graph takes that of the inputs to be packed.
+    reads_memory: bool = False
 
     @classmethod
     def flat(cls, inputs: Sequence[Input], results: int | None) -> Signature:
@@ -76,7 +78,7 @@ class Signature:
         return [leaf for leaf in self.leaves if isinstance(leaf, Input)] + state
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-        """A call's tensors by input name. Checks the nesting; `check` does the rest."""
+        """A call's tensors by input name. Checks nesting and layout; `check` does the rest."""
         for name in kwargs.keys() - self.parameters.keys():
             raise UnknownName("input", name, self.parameters)
         try:
@@ -101,6 +103,8 @@ class Signature:
                     tensors[leaf.name] = as_tensor(leaf.name, value)
                 elif isinstance(value, torch.Tensor | np.ndarray) or value != leaf.value:
                     raise InputError(f"{leaf.name!r} was fixed at {leaf.value!r} when the model was opened.")
+        if self.reads_memory:
+            _refuse_unpacked(tensors)
         return tensors
 
     def check(self, tensors: Mapping[str, torch.Tensor]) -> dict[str, int]:
@@ -153,6 +157,15 @@ class Signature:
     def _python_signature(self) -> inspect.Signature:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         return inspect.Signature([inspect.Parameter(name, kind, default=None) for name in self.parameters])
+
+
+def _refuse_unpacked(tensors: Mapping[str, torch.Tensor]) -> None:
+    for name, x in tensors.items():
+        if not x.is_contiguous() or x.storage_offset():
+            raise InputError(
+                f"The model reads memory with as_strided or resize, so {name!r} must be packed. "
+                f"Pass {name}.contiguous().clone()."
+            )
 
 
 def _refuse_overlap(changed: Sequence[str], tensors: Mapping[str, torch.Tensor]) -> None:

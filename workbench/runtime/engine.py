@@ -30,7 +30,7 @@ class Engine:
         self._built_for: dict[str, Any] | None = None  # where that was not this process
         is_flat = all(nesting.is_leaf() for nesting in signature.parameters.values())
         is_plain = is_flat and all(isinstance(leaf, Input) for leaf in signature.leaves)
-        self._names = [leaf.name for leaf in signature.leaves] if is_plain else []
+        self._names = [leaf.name for leaf in signature.leaves] if is_plain and not signature.reads_memory else []
         self._checked: tuple[Any, dict[str, int], torch.device] = None, {}, torch.device("cpu")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -42,7 +42,7 @@ class Contents(NamedTuple):
 def write(path: str | os.PathLike[str], contents: Contents, built_for: Mapping[str, Any]) -> None:
     signature, pipeline, outputs = contents
     tensors = {f"state/{name}": value for name, value in signature.state.items()}
-    description = {
+    description: dict[str, Any] = {
         "built_for": built_for,
         "parameters": [[name, encode_nesting(nesting)] for name, nesting in signature.parameters.items()],
         "leaves": [
@@ -62,6 +62,8 @@ def write(path: str | os.PathLike[str], contents: Contents, built_for: Mapping[s
             for each in outputs
         ],
     }
+    if signature.reads_memory:
+        description["reads_memory"] = True
     text = json.dumps(description, separators=(",", ":"))
     tensors = {name: tensor.contiguous().cpu() for name, tensor in tensors.items()}
     header = {"format": FORMAT, "version": str(VERSION), "description": text, "checksum": checksum(text, tensors)}
@@ -194,6 +196,7 @@ def _decode(data: Any, tensors: Mapping[str, torch.Tensor]) -> Contents:
         _names(data["mutated"]),
         _under("state/", tensors),
         _names(data["updated"]),
+        expect(bool, data.get("reads_memory", False)),
     )
     listed = list(enumerate(expect(list, data["outputs"])))
     outputs = [
