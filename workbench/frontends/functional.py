@@ -16,14 +16,6 @@ from workbench.errors import InputError
 from workbench.frontends import branches, gradients
 
 aten = torch.ops.aten
-CHECKS = {
-    aten._assert_tensor_metadata.default,
-    aten._assert_scalar.default,
-    aten._assert_async.msg,
-    aten._assert_async.default,
-    aten.sym_constrain_range.default,
-    aten.sym_constrain_range_for_size.default,
-}
 
 
 def flat_copy(module: fx.GraphModule) -> fx.Graph:
