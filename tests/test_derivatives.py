@@ -300,6 +300,26 @@ def test_a_function_with_its_own_backward_is_refused(forward):
         wb.vjp(wb.open(lambda x: Reversed.apply(x) * 2, torch.randn(3)))
 
 
+@pytest.mark.parametrize("opened", [lambda m: m, lambda m: m.forward, lambda m: lambda x: m(x)])
+@pytest.mark.parametrize(
+    ("name", "hook"),
+    [
+        (r"1 \(Identity\)", lambda m: m[1].register_full_backward_hook(lambda _, into, out: (-into[0],))),
+        (r"1 \(Identity\)", lambda m: m[1].register_full_backward_pre_hook(lambda _, out: (-out[0],))),
+        ("0.weight", lambda m: m[0].weight.register_hook(torch.neg)),
+    ],
+)
+def test_a_backward_hook_is_refused_until_it_is_removed(opened, name, hook):
+    model, x, dy = nn.Sequential(nn.Linear(3, 2), nn.Identity()), torch.randn(4, 3), torch.randn(4, 2)
+    handle = hook(model)
+    c = wb.open(opened(model), x)
+    for derivative in (wb.vjp, wb.jvp):
+        with pytest.raises(wb.ConversionError, match=f"{name} has a backward hook"):
+            derivative(c)
+    handle.remove()
+    assert_same(wb.vjp(c).emulate(x, dy), (dy @ model[0].weight.detach(),))
+
+
 def test_what_cannot_be_differentiated_is_refused():
     with pytest.raises(wb.InputError, match="takes a conversion"):
         wb.vjp(nn.Tanh())

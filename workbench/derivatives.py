@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import inspect
 from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from torch import nn
 
 from workbench.conversion import Conversion
-from workbench.errors import InputError
+from workbench.errors import ConversionError, InputError
 from workbench.graph.program import op_name, origin
 from workbench.primitives import Graph, linear_transpose, linearize, lower, raise_to_aten
 from workbench.primitives.meanings import BINARY, UNARY
@@ -40,7 +46,26 @@ def _lower(conversion: Conversion, caller: str) -> Graph:
     if not isinstance(conversion, Conversion):
         given = type(conversion).__name__
         raise InputError(f"{caller} takes a conversion and not {given}, as in wb.{caller}(wb.open(model, inputs)).")
+    if hooked := next(_hooked(conversion.program.eager), None):
+        raise ConversionError(
+            f"Cannot differentiate {conversion.program.name}: {hooked} has a backward hook, which may change gradients "
+            f"and is no part of the graph. Remove it with its handle's remove(), and call wb.{caller} again."
+        )
     return lower(conversion)
+
+
+def _hooked(model: Any) -> Iterator[str]:
+    """The modules and parameters with a backward hook, in the model or in one that a function refers to by name."""
+    roots = {"model": getattr(model, "__self__", model)}
+    with contextlib.suppress(TypeError, ValueError):  # it is no function, or a variable of it was deleted
+        variables = inspect.getclosurevars(model)
+        roots = {**variables.globals, **variables.nonlocals, **roots}
+    for name, root in roots.items():
+        if isinstance(root, nn.Module):
+            for path, module in root.named_modules(prefix=name):
+                if any(module._get_backward_hooks()) or module._get_backward_pre_hooks():  # type: ignore[no-untyped-call]
+                    yield f"{path} ({type(module).__name__})"
+            yield from (path for path, each in root.named_parameters(name) if each._backward_hooks)
 
 
 def _open(derivative: Graph, lowered: Graph, source: Conversion) -> Conversion:
