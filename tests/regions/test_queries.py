@@ -158,3 +158,13 @@ def test_a_query_does_not_keep_the_conversion():
     del c
     gc.collect()
     assert program() is None and needs["output"].count == 1
+
+
+def test_regions_follow_a_mask_that_is_changed_in_place():
+    model = torch.nn.Module()
+    model.register_buffer("mask", torch.tensor([True, False, False]))
+    model.forward = lambda x: torch.where(model.mask, x, 0)
+    c = wb.open(model, torch.randn(3))
+    assert c.region("output")["x"].mask.tolist() == [True, False, False]
+    model.load_state_dict({"mask": torch.tensor([False, True, True])})
+    assert c.region("output")["x"].mask.tolist() == [False, True, True]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -216,16 +216,17 @@ def _output_names(program: Program) -> dict[str, str]:
     return names
 
 
-_made: WeakKeyDictionary[Any, tuple[Mapping[str, Any], dict[Trust, Dependence]]] = WeakKeyDictionary()
+_made: WeakKeyDictionary[Any, tuple[object, dict[Trust, Dependence]]] = WeakKeyDictionary()
 
 
 def of(conversion: Any, trust: Trust = Trust.WEIGHTS) -> Dependence:
-    """Made on first use, and again when the rule for one of another framework's ops is replaced."""
+    """Made on first use, and again when a weight changes or the rule for another framework's op is replaced."""
     program = conversion.program
     foreign = {node.target.name for node in program.ops if isinstance(node.target, SourceOp)}
     meanings = {name: getattr(conversion.settings.converters.find(name), "function", None) for name in foreign}
-    if conversion not in _made or _made[conversion][0] != meanings:
-        _made[conversion] = meanings, {}
+    made_from = meanings, program.weight_versions()
+    if conversion not in _made or _made[conversion][0] != made_from:
+        _made[conversion] = made_from, {}
     made = _made[conversion][1]
     if trust not in made:
         with torch.no_grad():
