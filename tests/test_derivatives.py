@@ -320,6 +320,33 @@ def test_a_backward_hook_is_refused_until_it_is_removed(opened, name, hook):
     assert_same(wb.vjp(c).emulate(x, dy), (dy @ model[0].weight.detach(),))
 
 
+def test_a_derivative_follows_its_weights_until_a_settled_branch_changes():
+    model, x = nn.Linear(1, 1, bias=False), torch.ones(1, 1)
+    model.forward = lambda x: x * x * model.weight.clamp(max=2)
+    c = wb.open(model, x)
+    first = wb.vjp(c)
+    second = wb.vjp(first, wrt="x")
+    model.load_state_dict({"weight": x * 1.5})
+    assert first.emulate(x, x)[0].item() == second.emulate(x, x, x)[0].item() == 3
+    model.load_state_dict({"weight": x * 5})
+    for stale in (first, second):
+        with pytest.raises(wb.InputError, match="has changed since"):
+            stale.emulate()
+    assert wb.vjp(c).emulate(x, x)[0].item() == 4
+
+
+def test_a_derivative_is_refused_once_its_settled_index_changes():
+    model, x = nn.Module(), torch.tensor([1.0, 2, 3])
+    model.register_buffer("index", torch.tensor([0, 0, 1]))
+    model.forward = lambda x: x.index_select(0, model.index)
+    gradient = wb.vjp(wb.open(model, x))
+    model.load_state_dict(model.state_dict())
+    assert gradient.emulate(x, x)[0].tolist() == [3, 3, 0]
+    model.index.fill_(2)
+    with pytest.raises(wb.InputError, match="has changed since"):
+        gradient.emulate(x, x)
+
+
 def test_what_cannot_be_differentiated_is_refused():
     with pytest.raises(wb.InputError, match="takes a conversion"):
         wb.vjp(nn.Tanh())

@@ -12,6 +12,7 @@ from torch.fx.node import map_aggregate
 from workbench.errors import InputError
 from workbench.graph.sizes import Dim, Shape
 from workbench.primitives.compound import with_slots
+from workbench.primitives.folds import Folds
 from workbench.primitives.graph import Evaluator
 from workbench.primitives.meanings import filled
 from workbench.primitives.value import Builder, TensorType, Value, active_builder, same_shape
@@ -19,11 +20,12 @@ from workbench.primitives.value import Builder, TensorType, Value, active_builde
 aten = torch.ops.aten
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class AtenBuilder(Builder):
     """Emits no call twice."""
 
-    constants: Evaluator | None = None
+    constants: Evaluator
+    folds: Folds
 
 
 def current() -> AtenBuilder:
@@ -112,9 +114,8 @@ class Lazy:
 
     @property
     def known(self) -> torch.Tensor | None:
-        """Its elements, if they hang on neither the inputs nor a dynamic size."""
-        constants = current().constants
+        """Its elements, if they hang on neither the inputs nor a dynamic size. A rule that uses them tells `folds`."""
         try:
-            return constants[self.source] if constants and self.source.is_constant else None
+            return current().constants[self.source] if self.source.is_constant else None
         except (KeyError, InputError):
             return None

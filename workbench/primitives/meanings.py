@@ -35,6 +35,11 @@ def filled(arguments: Any, inputs: Sequence[Any]) -> Any:
     return map_aggregate(arguments, lambda each: inputs[each.index] if isinstance(each, Slot) else each)
 
 
+def unexpanded(x: torch.Tensor) -> torch.Tensor:
+    """With size 1 along each axis that only repeats one element in memory."""
+    return x[tuple(slice(None if stride else 1) for stride in x.stride())]
+
+
 def _key(rank: int, axes: Ints, starts: Ints, ends: Ints, strides: Ints) -> tuple[slice, ...]:
     parts = dict(zip(axes, map(slice, starts, ends, strides), strict=True))
     return tuple(parts.get(axis, slice(None)) for axis in range(rank))

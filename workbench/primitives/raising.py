@@ -18,6 +18,7 @@ from workbench.graph import sizes
 from workbench.graph.program import Origin, Program, Spec, op_name
 from workbench.graph.sizes import Call, Size, Symbol
 from workbench.primitives.aten import AtenBuilder, Lazy, aten
+from workbench.primitives.folds import Folds
 from workbench.primitives.graph import Evaluator, Graph, History, Rewrite, Shown, needed
 from workbench.primitives.meanings import filled
 from workbench.primitives.raisings import RULES
@@ -30,6 +31,13 @@ _SIZE_FUNCTIONS = {"//": operator.floordiv, "%": operator.mod, "min": torch.sym_
 class Raised(Program, Shown):
     history: History | None = None
     parameters: dict[str, torch.Tensor] = field(default_factory=dict)  # the model's, also those that it does not read
+    folds: list[Folds] = field(default_factory=list)  # its own, and those of the programs that it is derived from
+
+    def weight_versions(self) -> list[int]:
+        """A conversion asks this before it goes on, so here it is refused if its ops no longer suit the weights."""
+        for each in self.folds:
+            each.require_unchanged()
+        return super().weight_versions()
 
     def __repr__(self) -> str:
         return f"Program({self.name}, {len(self.ops)} ATen ops)"
@@ -39,7 +47,7 @@ def raise_to_aten(graph: Graph) -> Raised:
     """The same function in ATen ops, for `wb.open`. Repeated and dead ops go."""
     if not isinstance(graph, Graph):
         raise InputError(f"raise_to_aten takes a graph of primitives, not {type(graph).__name__}.")
-    builder = AtenBuilder(weights=dict(graph.weights), constants=Evaluator(graph))
+    builder = AtenBuilder(weights=dict(graph.weights), constants=Evaluator(graph), folds=Folds(graph))
     stored = {each: each for each in (*graph.inputs, *graph.weights)}
     builder.reserve(each.name for each in (*stored, *(value for op in graph.ops for value in op.outputs)))
     steps = []
@@ -70,8 +78,16 @@ def raise_to_aten(graph: Graph) -> Raised:
         writer.call(op)
     writer.output(outputs)
     named = {value.name: tensor for value, tensor in weights.items()}
-    history = History("raise", graph, steps)
-    return Raised(graph.name, writer.graph, named, graph.signature, graph.examples, None, history, graph.parameters)
+    history, folds = History("raise", graph, steps), [builder.folds, *_earlier_folds(graph)]
+    return Raised(
+        graph.name, writer.graph, named, graph.signature, graph.examples, None, history, graph.parameters, folds
+    )
+
+
+def _earlier_folds(source: Graph | Program) -> list[Folds]:
+    while isinstance(source, Graph) and source.history:
+        source = source.history.source
+    return source.folds if isinstance(source, Raised) else []
 
 
 class _Writer:

@@ -18,7 +18,7 @@ from torch.fx.node import map_aggregate
 from workbench.graph.sizes import Size
 from workbench.primitives.compound import filling
 from workbench.primitives.graph import Evaluator, Graph, size_sources
-from workbench.primitives.meanings import ELEMENTWISE
+from workbench.primitives.meanings import ELEMENTWISE, unexpanded
 from workbench.primitives.value import Op, Value
 from workbench.regions import masks
 from workbench.regions.masks import Shape
@@ -129,7 +129,7 @@ def is_mask(tensor: torch.Tensor) -> bool:
 
 
 def _classified(tensor: torch.Tensor) -> Codes:
-    tensor = tensor[tuple(slice(None if step else 1) for step in tensor.stride())].cpu()
+    tensor = unexpanded(tensor).cpu()
     if not tensor.numel():
         return np.full((1,) * tensor.ndim, ANY)
     cases = {ZERO: tensor == 0, ONE: tensor == 1}

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from workbench.graph.sizes import Dim
-from workbench.primitives.aten import Lazy, aten, call, emit_call
-from workbench.primitives.meanings import UNARY, filled
+from workbench.primitives.aten import Lazy, aten, call, current, emit_call
+from workbench.primitives.meanings import UNARY, filled, unexpanded
 from workbench.primitives.raisings.table import Dims, raising
 from workbench.primitives.value import Number, Value
 
@@ -93,8 +93,9 @@ def compare(y: Value, a: Lazy, b: Lazy, *, op: str) -> Value:
 def select(y: Value, condition: Lazy, a: Lazy, b: Lazy) -> Value:
     """A mask that hides nothing, or everything, costs nothing."""
     if (known := condition.known) is not None:
-        distinct = known[tuple(slice(None if stride else 1) for stride in known.stride())]
+        distinct = unexpanded(known)
         if distinct.all() or not distinct.any():
+            current().folds.add(condition.source, known)
             return a.stored if distinct.all() else b.stored
     if b.number is not None:
         return call(aten.where.ScalarOther, condition.stored, a.stored, b.number)

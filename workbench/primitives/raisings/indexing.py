@@ -68,6 +68,7 @@ def _sources(index: Lazy, axis: int, size: Dim) -> torch.Tensor | None:
     counts = places.bincount(minlength=size)
     if size * int(counts.max()) > _TABLE_GROWTH * (size + len(places)):
         return None
+    current().folds.add(index.source, known)
     table = places.new_full((size, int(counts.max())), len(places))
     table[places, torch.arange(len(places), device=places.device) - (counts.cumsum(0) - counts)[places]] = order
     return table
