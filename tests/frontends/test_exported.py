@@ -7,7 +7,7 @@ from torch.export import Dim
 
 import workbench as wb
 from tests.support import assert_same
-from workbench.frontends import guards
+from workbench.frontends import saved_guards
 
 
 class Picky(nn.Module):
@@ -63,7 +63,7 @@ def test_other_examples_must_fit(exported):
 
 def test_a_saved_guard_is_never_run():
     with pytest.raises(wb.InputError, match="cannot check"):
-        guards.parse("print(L['x']) == 0", {"x": 1})
+        saved_guards.parse("print(L['x']) == 0", {"x": 1})
 
 
 def test_a_decomposed_program():

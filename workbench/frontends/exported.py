@@ -18,7 +18,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError
-from workbench.frontends import functional, gradients, guards, items, layouts, recurrent, source_lines
+from workbench.frontends import functional, gradients, guards, items, layouts, recurrent, saved_guards, source_lines
 from workbench.frontends.call import Call, as_tensors
 from workbench.frontends.ranges import MAX_SIZE, OPEN_RANGE_GROWTH, Range
 from workbench.graph import sizes
@@ -101,7 +101,7 @@ def _saved(exported: ExportedProgram, names: list[str]) -> list[sympy.Basic]:
     for name in names:  # *rest goes by rest_0 and so on in the program, and by rest[0] in its guards
         if (starred := re.fullmatch(r"(.+)_\d+", name)) and starred[1] not in names:
             arguments.setdefault(starred[1], []).append(arguments[name])
-    return [guards.parse(code, {"args": args, "kwargs": kwargs} | arguments) for code in exported._guards_code]
+    return [saved_guards.parse(code, {"args": args, "kwargs": kwargs} | arguments) for code in exported._guards_code]
 
 
 def to_program(exported: ExportedProgram, name: str, boundary: Boundary, root: str = "") -> Program:

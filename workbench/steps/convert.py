@@ -16,14 +16,16 @@ from torch.fx.node import map_aggregate
 from workbench.converters.registry import Converter, Registry, code_of
 from workbench.errors import Unsupported
 from workbench.graph import sizes
-from workbench.graph.program import SourceOp, Spec, on_device, op_name, origin, specs
+from workbench.graph.program import SourceOp, Spec, op_name, origin, specs
 from workbench.graph.sizes import Size, Symbol
 from workbench.network import replay
-from workbench.network.block import FOLD_LIMIT, Block, SizeSource, is_static, literal, on_one_device
+from workbench.network.block import FOLD_LIMIT, Block, SizeSource, is_static
 from workbench.network.layers import Value
 from workbench.network.tensor import Tensor, as_tensor
 from workbench.steps import arguments, decompose, fallback, small_integers
+from workbench.steps.folding import fold, is_rounded
 from workbench.steps.precision import Precision
+from workbench.steps.results import AnyFloat, conform
 from workbench.steps.step import Blocker, Step, Substep
 
 
@@ -77,11 +79,11 @@ class _Work:
             return _item(node, values)
         given: Any = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
         can_fold = self._can_fold(node.target, given, node.meta["spec"])
-        if can_fold and not any(_is_rounded(each, values) for each in node.all_input_nodes):
-            return _fold(node, *fx.node.map_arg((node.args, node.kwargs), lambda a: small_integers.declared(a, values)))
+        if can_fold and not any(is_rounded(each, values) for each in node.all_input_nodes):
+            return fold(node, *fx.node.map_arg((node.args, node.kwargs), lambda a: small_integers.declared(a, values)))
         args, kwargs = map_aggregate((node.args, node.kwargs), lambda argument: self._prepare(argument, values))
         if can_fold:
-            return _conform(_fold(node, args, kwargs), self.expected())
+            return conform(fold(node, args, kwargs), self.expected())
         return self._attempt(node.target, args, kwargs, self.expected(), may_fall_back=self.settings.fallback)
 
     def expected(self) -> Any:
@@ -91,7 +93,7 @@ class _Work:
             if spec is None:
                 return None
             dtype = self.settings.precision.result_dtype(self.node, spec.dtype)
-            return Spec(dtype, spec.shape) if dtype else _AnyFloat(spec.dtype, spec.shape)
+            return Spec(dtype, spec.shape) if dtype else AnyFloat(spec.dtype, spec.shape)
 
         return map_aggregate(self.node.meta["spec"], retype)
 
@@ -186,7 +188,7 @@ class _Work:
     def _convert(self, target: Any, args: Any, kwargs: Any, spec: Any) -> Any:
         found = self._find(target)
         if isinstance(target, SourceOp):
-            return _conform(self._decompose(target, args, kwargs), spec)
+            return conform(self._decompose(target, args, kwargs), spec)
         result = NotImplemented
         if found:
             self._show(found.function)
@@ -196,7 +198,7 @@ class _Work:
         if result is NotImplemented:
             result = self._decompose(target, args, kwargs)
         in_range = small_integers.only_moves(target, args, spec)
-        return _conform(result, small_integers.unwrapped(spec) if in_range else spec)
+        return conform(result, small_integers.unwrapped(spec) if in_range else spec)
 
     def _show(self, function: Callable[..., Any]) -> None:
         self.block.code = code_of(function)
@@ -240,14 +242,10 @@ class _Work:
         self.block.substep = len(self.substeps)
         self.substeps.append(Substep(op_name(node.target), None))
         if self._can_fold(node.target, given, node.meta["spec"]):
-            return _fold(node, args, kwargs)
+            return fold(node, args, kwargs)
         if may_fall_back:
             return self._attempt(node.target, args, kwargs, node.meta["spec"], may_fall_back=True)
         return self._convert(node.target, args, kwargs, node.meta["spec"])
-
-
-class _AnyFloat(Spec):
-    """The result of an op that keeps whichever precision it is given."""
 
 
 def _is_random(target: Any) -> bool:
@@ -265,72 +263,3 @@ def _item(node: fx.Node, values: Mapping[fx.Node, Any]) -> Any:
 
 def _reason(error: Exception) -> str:
     return str(error) if isinstance(error, Unsupported) else f"{type(error).__name__}: {error}"
-
-
-def _is_rounded(node: fx.Node, values: Mapping[fx.Node, Any]) -> bool:
-    """Whether a constant was made at the chosen precision, so that what is folded from it must stay at that."""
-    value, spec = values[node], node.meta["spec"]
-    return isinstance(value, Tensor) and value.is_float and isinstance(spec, Spec) and value.dtype is not spec.dtype
-
-
-def _fold(node: fx.Node, args: Any, kwargs: Any) -> Any:
-    """An op on constants is computed by PyTorch now."""
-    constants: list[Any] = []
-    map_aggregate((args, kwargs), lambda a: constants.append(a.constant) if isinstance(a, Tensor) else None)
-    tensors = on_one_device([each.tensor for each in constants])
-    device = next((each.device for each in tensors if each is not None), torch.device("cpu"))
-    rest = iter(tensors)
-    args, kwargs = map_aggregate(
-        (args, kwargs), lambda a: next(rest) if isinstance(a, Tensor) else on_device(a, device)
-    )
-    is_weight = any(each.is_weight for each in constants)
-    with torch.no_grad():
-        result = node.target(*args, **kwargs)  # type: ignore[operator]
-    made = [each for each in (result if isinstance(result, list | tuple) else [result]) if torch.is_tensor(each)]
-    if any(_kind(each.dtype) != _kind(spec.dtype) for each, spec in zip(made, specs(node), strict=False)):
-        raise Unsupported("PyTorch traced it with another dtype than it computes")
-
-    def constant(each: Any) -> Any:
-        return Tensor.of(literal(each, is_weight)) if isinstance(each, torch.Tensor) else each
-
-    return map_aggregate(result, constant)
-
-
-def _conform(result: Any, spec: Any) -> Any:
-    """Rounds a converter's results to the op's dtypes, and refuses ones of another kind or shape."""
-    if spec is None:
-        return result
-    if isinstance(spec, list):
-        if not isinstance(result, list | tuple) or len(result) != len(spec):
-            raise Unsupported(f"the op has {len(spec)} results, and its converter returned {result!r}")
-        return [None if each is None else _conform(each, its) for each, its in zip(result, spec, strict=True)]
-    if isinstance(result, torch.Tensor):
-        result = as_tensor(result)
-    result = small_integers.carrier(result)
-    if isinstance(result, Tensor) and (result.dtype, spec.dtype) == (torch.bool, torch.uint8):  # as from `any`
-        result = result.as_number()
-    if (
-        not isinstance(result, Tensor)
-        or _kind(result.dtype) != _kind(spec.dtype)
-        or len(result.shape) != len(spec.shape)
-        or not all(map(_agree, result.shape, spec.shape))
-    ):
-        raise Unsupported(f"the op gives {spec}, and its converter returned {result!r}")
-    return result if isinstance(spec, _AnyFloat) else result.to(spec.dtype)
-
-
-def _kind(dtype: torch.dtype) -> tuple[bool, bool, bool]:
-    return dtype.is_floating_point, dtype.is_complex, dtype is torch.bool
-
-
-def _agree(ours: sizes.Dim, theirs: sizes.Dim | None) -> bool:
-    """Two formulas for one size can look different, so they are compared at the largest sizes.
-
-    PyTorch's may hold only for some of them, such as the odd ones, and the engine refuses the others.
-    """
-    if theirs is None or ours == theirs or any(symbol.from_data for symbol in sizes.symbols(ours)):
-        return True
-    symbols = set(sizes.symbols(ours, theirs))
-    steps_down = range(1 if isinstance(ours, int) else 64)
-    points = ({symbol.name: max(symbol.high - down, symbol.low) for symbol in symbols} for down in steps_down)
-    return any(sizes.evaluate(ours, point) == sizes.evaluate(theirs, point) for point in points)
