@@ -7,7 +7,8 @@ import torch
 from workbench.converters.registry import converter
 from workbench.converters.unary import power_of_two
 from workbench.network import ops
-from workbench.network.tensor import HALVES, Operand, Tensor, as_tensor, elementwise, result_type
+from workbench.network.layers import HALVES
+from workbench.network.tensor import Operand, Tensor, as_tensor, elementwise, result_type
 
 _DIGIT = 36  # bits: one digit beside a remainder of 27 fits an int64
 

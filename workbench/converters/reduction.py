@@ -22,8 +22,7 @@ def mean(x: Tensor, dims: Axes = None, keepdim: bool = False, *, dtype: torch.dt
 
 @converter("aten.cumsum.default")
 def cumsum(x: Tensor, dim: int, *, dtype: torch.dtype | None) -> Tensor:
-    x = x.to(dtype)
-    return (x.widen() if x.is_float else x.to(torch.int64)).cumsum(dim).to(dtype)
+    return x.to(dtype).for_totals().cumsum(dim).to(dtype)
 
 
 @converter("aten.amax.default", "aten.max.default")
@@ -49,15 +48,13 @@ def all_true(x: Tensor, dims: Axes = None, keepdim: bool = False) -> Tensor:
 
 @converter("aten.prod.default", "aten.prod.dim_int")
 def prod(x: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: torch.dtype | None) -> Tensor:
-    x = x.to(dtype)
-    return (x.widen() if x.is_float else x.to(torch.int64)).reduce("PROD", dim, keepdim).to(dtype)
+    return x.to(dtype).for_totals().reduce("PROD", dim, keepdim).to(dtype)
 
 
 @converter("aten.cumprod.default")
 def cumprod(x: Tensor, dim: int, *, dtype: torch.dtype | None) -> Tensor:
     """The Cumulative layer only adds. Each round here doubles the stretch that an element has multiplied."""
-    x = x.to(dtype)
-    x = x.widen() if x.is_float else x.to(torch.int64)
+    x = x.to(dtype).for_totals()
     for reach in reaches(x, dim):
         x = x * shifted(x, dim, reach, fill=1)
     return x.to(dtype)

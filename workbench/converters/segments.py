@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 
 from workbench.converters.long_sort import sort_indices
+from workbench.converters.reduction import shifted
 from workbench.graph.sizes import Dim, bounds, ceil_divide, maximum
 from workbench.network import ops
 from workbench.network.tensor import Tensor
@@ -48,7 +49,7 @@ def combine_rows(count: Dim, index: Tensor, rows: Tensor, how: str, is_sorted: b
     index = index.flatten()
     running = _running(index.unsqueeze(1), rows, COMBINE[how])
     # The last row of each run holds its total. The others are sent to a spare place.
-    is_last = index != _shifted(index, 0, -1, -1)
+    is_last = index != shifted(index, 0, -1, -1)
     places, rank = ops.where(is_last, index, count), ops.arange(index.numel, torch.int32)
     last = overwrite(ops.full([count + 1], -1, torch.int32), 0, places, rank).narrow(0, 0, count)
     return ops.where(last.unsqueeze(1) < 0, neutral, running.take(0, ops.maximum(last, 0)))
@@ -59,21 +60,17 @@ def _running(keys: Tensor, rows: Tensor, combine: Callable[[Tensor, Tensor], Ten
     blocks = maximum(ceil_divide(keys.shape[0], _BLOCK), 1)
     keys, rows = (_in_blocks(each, blocks) for each in (keys, rows))
     for shift in (1 << i for i in range(_BLOCK.bit_length() - 1)):
-        rows = ops.where(keys == _shifted(keys, 1, shift, -1), combine(_shifted(rows, 1, shift, 0), rows), rows)
+        rows = ops.where(keys == shifted(keys, 1, shift, -1), combine(shifted(rows, 1, shift, 0), rows), rows)
     if bounds(blocks)[1] > 1:  # the same problem, for the ends of the blocks, tells what each block inherits
         ends = keys[:, -1]
-        inherited = _shifted(_running(ends, rows[:, -1], combine).narrow(0, 0, blocks), 0, 1, 0).unsqueeze(1)
-        rows = ops.where(keys == _shifted(ends, 0, 1, -1).unsqueeze(1), combine(inherited, rows), rows)
+        inherited = shifted(_running(ends, rows[:, -1], combine).narrow(0, 0, blocks), 0, 1, 0).unsqueeze(1)
+        rows = ops.where(keys == shifted(ends, 0, 1, -1).unsqueeze(1), combine(inherited, rows), rows)
     return rows.flatten(0, 1)
 
 
 def _in_blocks(x: Tensor, blocks: Dim) -> Tensor:
     """Padded at the end, where it is never read."""
     return x.slice([0, 0], [blocks * _BLOCK, x.shape[1]], mode="fill").reshape([blocks, _BLOCK, x.shape[1]])
-
-
-def _shifted(x: Tensor, axis: int, by: int, fill: int) -> Tensor:
-    return x.slice([-by if each == axis else 0 for each in range(x.rank)], x.shape, mode="fill", fill=fill)
 
 
 def _neutral(how: str, dtype: torch.dtype) -> float:

@@ -100,7 +100,7 @@ converter(torch.sym_int)(functools.partial(rounded, rounding=math.trunc))
 for _name in ("add", "sub", "mul", "floordiv", "mod", "neg", "abs", "pow", "lt", "le", "gt", "ge"):
     _on_sizes(getattr(operator, _name), getattr(operator, _name))
 _on_sizes(operator.eq, sizes.equal)
-_on_sizes(operator.ne, lambda a, b: 1 - sizes.equal(a, b))
+_on_sizes(operator.ne, sizes.unequal)
 _on_sizes(operator.and_, sizes.minimum, lambda a, b: (a != 0) & (b != 0))
 _on_sizes(operator.or_, sizes.maximum, lambda a, b: (a != 0) | (b != 0))
 _on_sizes(torch.sym_not, lambda a: 1 - a, lambda a: a == 0)

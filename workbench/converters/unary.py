@@ -23,9 +23,8 @@ def _rounding(name: str) -> None:
         return x.unary(name.upper()) if x.is_float else x
 
 
-for _name in ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "asin", "acos", "atan", "erf", "neg"):
-    _direct(_name, _name.upper())
-for _name in ("asinh", "acosh", "atanh"):
+_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh")
+for _name in ("exp", "log", "sqrt", "erf", "neg", *_TRIGONOMETRIC):
     _direct(_name, _name.upper())
 _direct("reciprocal", "RECIP")
 for _name in ("floor", "ceil", "round"):

@@ -185,6 +185,10 @@ def equal(a: Dim, b: Dim) -> Dim:
     return 1 - minimum(abs(a - b), 1)
 
 
+def unequal(a: Dim, b: Dim) -> Dim:
+    return 1 - equal(a, b)
+
+
 def choose(condition: Dim, if_true: Dim, if_false: Dim) -> Dim:
     """A conditional expression, for a condition that is 0 or 1."""
     return if_false + condition * (if_true - if_false)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import sympy
@@ -38,7 +39,7 @@ _SYMPY: dict[str, Callable[[Any, Any], Any]] = {
     "And": sizes.minimum,
     "Or": sizes.maximum,
     "Equality": sizes.equal,
-    "Unequality": lambda a, b: 1 - sizes.equal(a, b),
+    "Unequality": sizes.unequal,
     "LessThan": operator.le,
     "StrictLessThan": operator.lt,
     "GreaterThan": operator.ge,
@@ -109,20 +110,25 @@ class Fakes:
     def sizes(self) -> Sizes:
         return Sizes({theirs: ours.size for theirs, ours in self._symbols.items()})
 
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """For calling ops on the fakes."""
+        with (
+            self.mode,
+            enable_python_dispatcher(),
+            torch.no_grad(),
+            # Or PyTorch would look at the example's sizes to choose a short cut, and assume them.
+            symbolic_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
+        ):
+            yield
+
     def trace(self, function: Callable[..., Any], args: Sequence[Any], **options: Any) -> fx.GraphModule:
         """The ATen graph of `function` on flat fake `args`, with a `spec` on every node.
 
         `options` go to `make_fx`. Refuses a function that takes a different path elsewhere in the sizes' ranges.
         """
         symbolic = [self._ints[each] for each in self._symbols.values()]
-        with (
-            self.mode,
-            enable_python_dispatcher(),
-            torch.no_grad(),
-            # Or PyTorch would look at the example's sizes to choose a CPU kernel or a short cut, and assume them.
-            symbolic_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
-            torch.backends.nnpack.flags(enabled=False),
-        ):
+        with self.active(), torch.backends.nnpack.flags(enabled=False):  # choosing it would assume the batch size
             # Each symbol is an argument too, since the tracer can compute only with sizes that it was given.
             traced = make_fx(lambda *given: function(*given[: len(args)]), **options)(*args, *symbolic)
         self.check_guards()

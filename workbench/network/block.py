@@ -19,7 +19,7 @@ from workbench.graph import sizes
 from workbench.graph.program import dtype_name
 from workbench.graph.sizes import Call, Dim, Shape, Size, Symbol
 from workbench.network import emulator
-from workbench.network.layers import HOST_LAYERS, SMALL_CONSTANT, Constant, Layer, Value
+from workbench.network.layers import HOST_LAYERS, SMALL_CONSTANT, SMALL_INTEGERS, Constant, Layer, Value
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64, torch.bool, torch.uint8)
 MAX_RANK = 8
@@ -108,7 +108,7 @@ class Block:
         constant = value.constant
         if constant is None:
             return value
-        if value.dtype in (torch.uint8, torch.int8, torch.int16):  # a Constant layer cannot hold them
+        if value.dtype in SMALL_INTEGERS:  # a Constant layer cannot hold them
             return self.place(literal(constant.tensor.int(), constant.is_weight))
         if constant not in self._made:
             attributes: dict[str, Any] = {"weights": constant}

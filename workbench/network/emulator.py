@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from workbench.errors import EngineError
 from workbench.network import host
 from workbench.network.flavour import TOPK_LIMIT
-from workbench.network.layers import HOST_LAYERS, Constant, Layer, Network
+from workbench.network.layers import HALVES, HOST_LAYERS, Constant, Layer, Network
 
 T = torch.Tensor
 Meaning = TypeVar("Meaning", bound=Callable[..., Any])
@@ -56,7 +56,7 @@ def walk(network: Network, inputs: Mapping[str, T], device: torch.device | str) 
 
 def evaluate(kind: str, inputs: Sequence[T | None], attributes: Mapping[str, Any]) -> list[T]:
     """One layer's results."""
-    half = next((x.dtype for x in inputs if x is not None and x.dtype in (torch.float16, torch.bfloat16)), None)
+    half = next((x.dtype for x in inputs if x is not None and x.dtype in HALVES), None)
     if half and kind in _ARITHMETIC:
         wide = evaluate(kind, [x.float() if x is not None and x.dtype is half else x for x in inputs], attributes)
         return [x.to(half) if x.is_floating_point() else x for x in wide]

@@ -15,6 +15,8 @@ from workbench.graph.sizes import Shape, linear
 # These run in Python between two engines.
 HOST_LAYERS = frozenset({"PyTorch", "ReadSize"})
 SMALL_CONSTANT = 64
+HALVES = (torch.float16, torch.bfloat16)
+SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)
 
 
 class Constant:

@@ -15,13 +15,11 @@ from workbench.graph import sizes
 from workbench.graph.sizes import Dim, Shape, Size, bounds
 from workbench.network import block
 from workbench.network.block import is_static
-from workbench.network.layers import Constant, Value
+from workbench.network.layers import HALVES, SMALL_INTEGERS, Constant, Value
 
 Scalar: TypeAlias = bool | int | float | Size
 Axes: TypeAlias = int | Sequence[int] | None
 
-HALVES = (torch.float16, torch.bfloat16)
-SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)
 _LONGEST_UNROLLED = 6
 _SCAN_BLOCK = 1024
 _COMPARISONS = ("EQUAL", "GREATER", "LESS")
@@ -90,6 +88,10 @@ class Tensor(Value):
     def widen(self) -> Tensor:
         """In float32, in which PyTorch does the inner arithmetic of float16, bfloat16 and integer inputs."""
         return self if self.dtype is torch.float64 else self.to(torch.float32)
+
+    def for_totals(self) -> Tensor:
+        """In float32 or int64, in which PyTorch accumulates sums and products."""
+        return self.widen() if self.is_float else self.to(torch.int64)
 
     def as_float(self) -> Tensor:
         return self if self.is_float else self.to(torch.float32)
@@ -256,7 +258,7 @@ class Tensor(Value):
 
     def sum(self, dims: Axes = None, keepdim: bool = False) -> Tensor:
         """Accumulates, and answers, in float32 or int64."""
-        return (self.widen() if self.is_float else self.to(torch.int64)).reduce("SUM", dims, keepdim)
+        return self.for_totals().reduce("SUM", dims, keepdim)
 
     def mean(self, dims: Axes = None, keepdim: bool = False) -> Tensor:
         return self.widen().reduce("AVG", dims, keepdim)

@@ -20,11 +20,11 @@ def partition(network: Network) -> list[Network | Layer]:
         made_here = {value.name for layer in hosts or () for value in layer.outputs}
         missing = {value.name: value for value in wanted if value.name not in available and value.name not in made_here}
         if missing:
-            engine = network.computing(missing, given=lambda value: value.name in available)  # noqa: B023
+            engine = network.computing(missing, given=lambda value: value.name in available)
             stages.append(engine)
-            available |= {value.name for layer in engine.layers for value in layer.outputs} - local
+            available.update({value.name for layer in engine.layers for value in layer.outputs} - local)
         stages += hosts or ()
-        available |= made_here
+        available.update(made_here)
 
     needed = {value.name for value in network.outputs.values()}
     for index, stage in reversed(list(enumerate(stages))):

@@ -17,6 +17,7 @@ from torch import fx
 
 from workbench.errors import UnknownName
 from workbench.graph.program import Program, op_name, specs
+from workbench.network.layers import HALVES
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _PROMOTING = ("cat", "concat", "stack", "where", "rsub", "floor_divide")
@@ -60,7 +61,7 @@ class Precision:
 
     def scalar(self, node: fx.Node, value: Any) -> Any:
         """A mask's "very negative" stays finite, as `torch.finfo(x.dtype).min` would have been in the cast model."""
-        if node.name in self.keep_fp32 and value in (torch.float16, torch.bfloat16):
+        if node.name in self.keep_fp32 and value in HALVES:
             return torch.float32
         if not isinstance(value, float) or not self.dtype or node not in self._cast or node.name in self.keep_fp32:
             return value

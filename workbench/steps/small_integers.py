@@ -11,8 +11,8 @@ from torch import fx
 from torch.fx.node import map_aggregate
 
 from workbench.graph.program import Spec, op_name
-from workbench.network.layers import Constant
-from workbench.network.tensor import SMALL_INTEGERS, Tensor, as_tensor, result_type
+from workbench.network.layers import SMALL_INTEGERS, Constant
+from workbench.network.tensor import Tensor, as_tensor, result_type
 from workbench.steps import fallback
 
 # PyTorch wraps their other operand into range first. For sums and products that makes no difference.

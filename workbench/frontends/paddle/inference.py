@@ -9,8 +9,6 @@ from typing import Any
 
 import sympy
 import torch
-from torch._dispatch.python import enable_python_dispatcher
-from torch.fx.experimental import _config as symbolic_config
 from torch.utils import _pytree as pytree
 
 from workbench.frontends.paddle.target import kind_of
@@ -72,12 +70,11 @@ def _plain_shape(kind: str, args: list[Any]) -> Spec | None:
 @functools.lru_cache(2048)
 def _infer(op: SourceOp, nesting: pytree.TreeSpec, typed: tuple[Any, ...]) -> Inferred | None:
     fakes = Fakes()
-    oblivious = symbolic_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
     try:
         args, attributes = nesting.unflatten(
             [fakes.tensor(x.dtype, x.shape) if kind is Spec else fakes.size(x) for kind, x in typed]
         )
-        with fakes.mode, enable_python_dispatcher(), torch.no_grad(), oblivious:
+        with fakes.active():
             results = pytree.tree_leaves(op(*args, **attributes))
     except Exception:
         return None

@@ -35,7 +35,7 @@ _OPERATORS = {
 }  # fmt: skip
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "less_than": operator.lt, "less_equal": operator.le, "greater_than": operator.gt, "greater_equal": operator.ge,
-    "equal": sizes.equal, "not_equal": lambda a, b: 1 - sizes.equal(a, b),
+    "equal": sizes.equal, "not_equal": sizes.unequal,
 }  # fmt: skip
 
 

@@ -13,7 +13,7 @@ import torch
 
 from workbench.errors import InputError
 from workbench.frontends.ranges import MAX_SIZE
-from workbench.graph.program import Spec
+from workbench.graph.program import Spec, dtype_name
 
 NEWEST_VERSION = 4
 MAX_FILE_BYTES = 256 << 20
@@ -30,7 +30,7 @@ _ELEMENTS = {
     "i64": torch.int64, "f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64,
     "c64": torch.complex64, "c128": torch.complex128,
 }  # fmt: skip
-_DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in _ELEMENTS.values()}
+_DTYPES = {dtype_name(dtype): dtype for dtype in _ELEMENTS.values()}
 _BOOKKEEPING = ("op_callstack", "stop_gradient", "persistable", "op_role", "chunk_id")
 
 
