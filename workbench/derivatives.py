@@ -63,7 +63,7 @@ def _hooked(model: Any) -> Iterator[str]:
     for name, root in roots.items():
         if isinstance(root, nn.Module):
             for path, module in root.named_modules(prefix=name):
-                if any(module._get_backward_hooks()) or module._get_backward_pre_hooks():  # type: ignore[no-untyped-call]
+                if any(module._get_backward_hooks()) or module._get_backward_pre_hooks():
                     yield f"{path} ({type(module).__name__})"
             yield from (path for path, each in root.named_parameters(name) if each._backward_hooks)
 

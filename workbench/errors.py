@@ -1,7 +1,9 @@
 """The errors that users see."""
 
 import difflib
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class WorkbenchError(Exception):
@@ -41,3 +43,12 @@ class ConversionError(WorkbenchError):
 
 class EngineError(WorkbenchError, RuntimeError):
     """An engine could not be loaded or run."""
+
+
+@contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Around the writing of a file that the user named: a full disk or a bad folder is theirs to put right."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {os.fspath(path)}: {error.strerror}.") from None

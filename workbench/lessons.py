@@ -13,13 +13,12 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import InputError, WorkbenchError
+from workbench.errors import InputError, WorkbenchError, writing
 from workbench.files import replacing
 from workbench.trace import Trace
-from workbench.views.live import MIME_TYPE
+from workbench.views.live import MIME_TYPE, WIDGET_MIME_TYPE
 from workbench.views.page import page
 
-_WIDGET = "application/vnd.jupyter.widget-view+json"
 _CELL_SECONDS = 1200  # a slow download of weights must fit
 _LINK = re.compile(r"\[([^\]]*)\]\(([^):]+)\.ipynb\)")
 _TEMPLATE = """{% extends "lab/index.html.j2" %}
@@ -138,8 +137,8 @@ def _lasting(outputs: list[Any]) -> Iterator[Any]:
         data = output.get("data", {})
         if MIME_TYPE in data:
             data[MIME_TYPE]["id"] = ""  # of a conversion that ends with the kernel
-            data.pop(_WIDGET, None)
-        if _WIDGET not in data and output.get("name") != "stderr":  # progress bars and libraries' notices
+            data.pop(WIDGET_MIME_TYPE, None)
+        if WIDGET_MIME_TYPE not in data and output.get("name") != "stderr":  # progress bars and libraries' notices
             yield output
 
 
@@ -170,9 +169,6 @@ def _path(text: str) -> Path:
 
 
 def _write(path: Path, contents: bytes) -> None:
-    try:
+    with writing(path), replacing(path) as partial:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as partial:
-            partial.write_bytes(contents)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+        partial.write_bytes(contents)

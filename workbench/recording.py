@@ -20,7 +20,7 @@ from torch.fx.node import map_aggregate
 import workbench
 from workbench.converters.registry import code_of
 from workbench.graph import sizes
-from workbench.graph.program import Program, Spec, dtype_name, file_name, on_device, op_name, origin, specs
+from workbench.graph.program import Program, SourceLine, Spec, dtype_name, file_name, on_device, op_name, origin, specs
 from workbench.graph.sizes import Dim
 from workbench.network import flavour
 from workbench.network.layers import HOST_LAYERS, Layer, Network, Value
@@ -119,6 +119,10 @@ def add_code(function: Callable[..., Any] | None, code: dict[str, schema.Code]) 
     return key
 
 
+def source_line(line: SourceLine | None) -> schema.SourceLine | None:
+    return {"file": file_name(line.file), "line": line.line, "text": line.text} if line else None
+
+
 def tensor_type(tensor: Spec | Value) -> schema.TensorType:
     shape = [size if isinstance(size, int) else "?" if size is None else str(size) for size in tensor.shape]
     return {"dtype": dtype_name(tensor.dtype), "shape": shape}
@@ -157,7 +161,7 @@ def _record_node(node: fx.Node, program: Program, precision: Precision | None, v
         "op": op,
         "module": module,
         "module_type": module_type,
-        "source": {"file": file_name(line.file), "line": line.line, "text": line.text} if line else None,
+        "source": source_line(line),
         "inputs": [each.name for each in node.all_input_nodes],
         "arguments": {name: as_text(argument) for name, argument in arguments.items()},
         "outputs": [tensor_type(spec) for spec in types],

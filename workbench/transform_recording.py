@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from workbench import primitives, recording
 from workbench.errors import InputError
-from workbench.graph.program import Program, file_name, op_name
+from workbench.graph.program import Program, op_name
 from workbench.primitives.graph import Graph, History, Rewrite, Shown
 from workbench.primitives.meanings import filled
 from workbench.primitives.value import Op, Value
@@ -146,11 +146,10 @@ def _operands(op: Op) -> dict[str, str]:
 
 
 def _op_node(op: Op, inputs: list[str], phase: str | None, kind: str) -> schema.Node:
-    where, line = op.origin, op.origin.source
+    where = op.origin
     node = _node("op", op.name, op.primitive, inputs, op.outputs)
     node["module"], node["module_type"] = where.module, where.module_type
-    if line is not None:
-        node["source"] = {"file": file_name(line.file), "line": line.line, "text": line.text}
+    node["source"] = recording.source_line(where.source)
     node["arguments"] = _operands(op) | _attributes(op)
     if where.derived_from:
         node["derived_from"] = where.derived_from

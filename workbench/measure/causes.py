@@ -68,13 +68,18 @@ def amount(relative: float) -> str:
     return f"{relative:.1%}" if 0.001 <= relative < 100 else f"{relative:.1e}"
 
 
+def _error_before(exam: Examination, step: Step) -> float:
+    """The worst accumulated error among its inputs."""
+    return max((exam.errors.get(each.name, 0.0) for each in step.node.all_input_nodes), default=0.0)
+
+
 def _wrong_steps(exam: Examination) -> list[Finding]:
     found = []
     for step in exam.steps:
         judged = exam.in_float32.get(step.name) or exam.judgements.get(step.name)
         if judged is None or judged.problem != "wrong":
             continue
-        spoiled = any(math.isinf(exam.errors.get(each.name, 0)) for each in step.node.all_input_nodes)
+        spoiled = math.isinf(_error_before(exam, step))
         if spoiled and math.isinf(judged.error):
             continue  # what becomes of a NaN that should never have reached it is no clue
         dtype = dtype_name(judged.dtype)
@@ -244,12 +249,10 @@ def _inaccuracies(exam: Examination, tolerance: float) -> list[Finding]:
 
 def _largest_jump(exam: Examination) -> Finding:
     """For an error that no gradient explains, as behind an op that has no derivative."""
-
-    def before(step: Step) -> float:
-        return max((exam.errors.get(each.name, 0.0) for each in step.node.all_input_nodes), default=0.0)
-
-    step = max(exam.steps, key=lambda step: exam.errors[step.name] / max(before(step), exam.tolerance / 10))
-    text = f"The error grows from {before(step):.1e} to {exam.errors[step.name]:.1e} here."
+    step = max(
+        exam.steps, key=lambda step: exam.errors[step.name] / max(_error_before(exam, step), exam.tolerance / 10)
+    )
+    text = f"The error grows from {_error_before(exam, step):.1e} to {exam.errors[step.name]:.1e} here."
     if judged := exam.judgements.get(step.name):
         return Finding(step.name, "rounding", f"{text} The op is right for its inputs. {_remedy(judged.dtype)}")
     return Finding(step.name, "converter", f"{text} PyTorch cannot run the op on the inputs that it is given.")
@@ -259,7 +262,7 @@ def _tie(exam: Examination, step: Step, share: float | None) -> Finding:
     both = pairs(exam.values[step.name], exam.attribution.choices[step.name])
     count = sum(int((a != b).sum()) if a.shape == b.shape else abs(a.numel() - b.numel()) for a, b in both)
     total = sum(b.numel() for _, b in both)
-    moved = max((exam.errors.get(each.name, 0.0) for each in step.node.all_input_nodes), default=0.0)
+    moved = _error_before(exam, step)
     dtype = exam.judgements[step.name].dtype
     how = f"its inputs are off by {moved:.1e}" if moved else f"its inputs are rounded to {dtype_name(dtype)}"
     remedy = "" if dtype is torch.float32 else f" {_remedy(dtype)}"

@@ -13,7 +13,7 @@ from torch import fx
 
 from workbench.graph.program import specs
 from workbench.measure.distance import Distance, distance, extent, pairs
-from workbench.measure.reference import Reference, Values, floats, is_stair
+from workbench.measure.reference import Reference, Values, floats, graph_dtype, is_stair
 from workbench.steps.precision import Precision
 from workbench.steps.step import Step
 
@@ -84,8 +84,7 @@ class Judge:
             return "overflow"
 
         def cast(argument: fx.Node, x: torch.Tensor) -> torch.Tensor:
-            in_graph = next((spec.dtype for spec in specs(argument) if spec.dtype.is_floating_point), x.dtype)
-            return x.to(self.precision.argument_dtype(node, argument, in_graph) or x.dtype)
+            return x.to(self.precision.argument_dtype(node, argument, graph_dtype(argument, x)) or x.dtype)
 
         try:
             eager = pairs(self.reference.call_as(node, values, cast), expected)[position][0].to(actual.dtype)

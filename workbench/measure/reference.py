@@ -86,7 +86,7 @@ class Reference:
             except (RuntimeError, TypeError, AssertionError) as error:  # a custom op may have no float64 kernel
                 if isinstance(error, torch.OutOfMemoryError):
                     raise
-        return self.call_as(node, values, lambda argument, x: x.to(_graph_dtype(argument, x)))
+        return self.call_as(node, values, lambda argument, x: x.to(graph_dtype(argument, x)))
 
     def call_as(self, node: fx.Node, values: Values, cast: Cast, named: torch.dtype | None = None) -> Any:
         """With each float tensor through `cast`, and `named` in place of each float dtype that the op names."""
@@ -164,7 +164,7 @@ def _is_typed(node: fx.Node) -> bool:
     return _kind(node) in _TYPED or uses_own_epsilon or op_name(node.target) == "aten.view.dtype"
 
 
-def _graph_dtype(node: fx.Node, x: torch.Tensor) -> torch.dtype:
+def graph_dtype(node: fx.Node, x: torch.Tensor) -> torch.dtype:
     return next((spec.dtype for spec in specs(node) if spec.dtype.is_floating_point), x.dtype)
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from workbench.errors import EngineError, InputError
+from workbench.errors import EngineError, InputError, writing
 from workbench.files import replacing
 from workbench.graph import sizes
 from workbench.measure import memory, parts, running
@@ -63,12 +63,9 @@ def repro(c: Conversion, names: str | Sequence[str], path: str | os.PathLike[str
         kind: {k: v.detach().to("cpu", copy=True).contiguous() for k, v in some.items()} for kind, some in data.items()
     }
     torch.save(copies, saved := io.BytesIO())
-    try:
-        with replacing(script) as new_script, replacing(stored) as new_data:
-            new_data.write_bytes(saved.getbuffer())
-            new_script.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"Cannot write {os.fspath(path)}: {error.strerror}.") from None
+    with writing(path), replacing(script) as new_script, replacing(stored) as new_data:
+        new_data.write_bytes(saved.getbuffer())
+        new_script.write_text(text, encoding="utf-8")
     return script
 
 

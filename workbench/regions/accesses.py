@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from workbench.errors import InputError
+from workbench.network.block import is_static
 from workbench.primitives.compound import filling
 from workbench.primitives.value import Op
 from workbench.regions import masks
@@ -171,7 +172,7 @@ def _broadcast(index: Index, shape: Sequence[int]) -> Index:
 def _looked_up(move: Indexed, index: Index, size: int) -> Formula:
     """The index tensor's element, named and shaped as it was before it was flattened."""
     value, shape, may_be_negative = move.index, move.index_shape, False
-    while (op := value.op) and op.inputs and _is_fixed(op.inputs[-1].shape):
+    while (op := value.op) and op.inputs and is_static(op.inputs[-1].shape):
         if move.table is None and _counts_from_the_end(op, size):
             may_be_negative = True
         elif op.primitive != "reshape" and (op.primitive != "cast" or op.inputs[0].dtype.is_floating_point):
@@ -192,10 +193,6 @@ def _counts_from_the_end(op: Op, size: int) -> bool:
         each.inputs[0] is op.inputs[2] and filling(each.inputs[1]) == number
         for each, number in ((test, 0), (shifted, size))
     )
-
-
-def _is_fixed(shape: Sequence[object]) -> bool:
-    return all(isinstance(size, int) for size in shape)
 
 
 def _holds(mask: Mask, index: Index, step: str) -> list[Between]:

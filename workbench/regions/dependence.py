@@ -74,18 +74,10 @@ class Dependence:
         self._aliases = _weight_names(program, graph) | _output_names(program)
         for name, result in graph.results.items():
             if name in program.nodes:
-                kind = (
-                    "weight"
-                    if name in program.weights
-                    else "op"
-                    if program.nodes[name].op != "placeholder"
-                    else "input"
-                )
-                parts = (
-                    {f"{name}[{i}]": x for i, x in enumerate(result)}
-                    if isinstance(result, list | tuple)
-                    else {name: result}
-                )
+                is_given = program.nodes[name].op == "placeholder"
+                kind = "weight" if name in program.weights else "input" if is_given else "op"
+                is_list = isinstance(result, list | tuple)
+                parts = {f"{name}[{i}]": x for i, x in enumerate(result)} if is_list else {name: result}
                 self.tensors |= {k: Named(k, kind, x, facts.shape(x)) for k, x in parts.items() if isinstance(x, Value)}
         self._reachable: set[Hashable] = {each.value for each in self.tensors.values()}
         for op in graph.ops:

@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.graph.program import op_name
 from workbench.primitives.meanings import ELEMENTWISE
+from workbench.primitives.rules import Rules
 from workbench.primitives.value import Op
 from workbench.regions import masks
 from workbench.regions.facts import LOW, ONE, WILD, ZERO, Codes, Facts
@@ -75,16 +76,8 @@ class Site:
         return [] if where.all() else [Gate(self.inputs[input], self.inputs[input], masks.compact(np.asarray(where)))]
 
 
-Rule = Callable[..., Iterable[Link]]
-RULES: dict[str, Rule] = {}
-
-
-def rule(*primitives: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(primitives, function))
-        return function
-
-    return register
+RULES = Rules()  # each takes a `Site` and the op's parameters, and gives `Link`s
+rule = RULES.register
 
 
 # Element by element

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
@@ -37,11 +37,16 @@ def text(lines: Sequence[str], tables: Mapping[str, DataFrame]) -> str:
 def html(lines: Sequence[str], tables: Mapping[str, DataFrame], figure: Figure | None = None) -> str:
     parts = [f"<p><b>{escape(lines[0])}</b></p>", *(f"<p>{escape(line)}</p>" for line in lines[1:])]
     if figure is not None:
-        parts.append(f'<img alt="Plot" style="max-width:100%" src="data:image/png;base64,{_png(figure)}">')
+        encoded = base64.b64encode(png(figure)).decode()
+        parts.append(f'<img alt="Plot" style="max-width:100%" src="data:image/png;base64,{encoded}">')
     for title, table in tables.items():
         if len(table):
             parts.append(f"<p><b>{escape(title)}</b></p>")
             parts.append(table.to_html(index=False, float_format=_NUMBER, na_rep="", border=0))
+    return block(parts)
+
+
+def block(parts: Iterable[str]) -> str:
     # The classes keep MathJax away from a dollar sign in the user's source line.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
@@ -53,7 +58,3 @@ def png(figure: Figure) -> bytes:
     figure.savefig(drawn := io.BytesIO(), format="png")
     Image.open(drawn).convert("RGB").quantize(128).save(buffer := io.BytesIO(), "png")
     return buffer.getvalue()
-
-
-def _png(figure: Figure) -> str:
-    return base64.b64encode(png(figure)).decode()

@@ -10,6 +10,7 @@ from workbench.views import static
 from workbench.views.session import Session
 
 MIME_TYPE = "application/vnd.trt-workbench+json"
+WIDGET_MIME_TYPE = "application/vnd.jupyter.widget-view+json"
 
 
 def widget(data: TraceData, session: Session | None, keep: object = None) -> Any:
@@ -26,10 +27,6 @@ def display_bundle(data: TraceData, session: Session | None) -> dict[str, Any]:
         session.touch()
     return {
         MIME_TYPE: {"packed": shown.packed, "id": shown.conversion_id},
-        "application/vnd.jupyter.widget-view+json": {
-            "version_major": 2,
-            "version_minor": 0,
-            "model_id": shown.model_id,
-        },
+        WIDGET_MIME_TYPE: {"version_major": 2, "version_minor": 0, "model_id": shown.model_id},
         "text/html": static.trace_html(data),
     }

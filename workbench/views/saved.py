@@ -8,18 +8,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench import trace
-from workbench.errors import InputError, UnknownName
+from workbench.errors import InputError, UnknownName, writing
 from workbench.files import replacing
 from workbench.graph import paths
 from workbench.trace import schema
 from workbench.views import live, static
+from workbench.views.diagnosis import Diagnosis
 from workbench.views.page import page
 from workbench.views.report import Report
 
 if TYPE_CHECKING:
     from graphviz import Digraph
-
-    from workbench.views.diagnosis import Diagnosis
 
 
 class SavedStep:
@@ -61,8 +60,6 @@ class SavedTrace:
 
     @cached_property
     def diagnosis(self) -> Diagnosis | None:
-        from workbench.views.diagnosis import Diagnosis
-
         return None if self.data["diagnosis"] is None else Diagnosis(self.data["diagnosis"])
 
     def path(self, start: str, end: str) -> list[str]:
@@ -82,11 +79,8 @@ class SavedTrace:
             raise InputError(f"The name must end in .trtrace (a trace) or .html (a page), and is {Path(path).name!r}.")
         saved = trace.Trace(self.data)
         contents = page(saved).encode() if suffix == ".html" else saved.to_bytes()
-        try:
-            with replacing(Path(path).expanduser()) as partial:
-                partial.write_bytes(contents)
-        except OSError as error:
-            raise InputError(f"Cannot write {os.fspath(path)}: {error.strerror}.") from error
+        with writing(path), replacing(Path(path).expanduser()) as partial:
+            partial.write_bytes(contents)
 
     def to_graphviz(self, *args: Any, **kwargs: Any) -> Digraph:
         """A figure for slides. See `workbench.views.dot.to_graphviz` for the options."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from workbench.trace.schema import Code, Layer, Node, Step, TensorType, TraceData
+from workbench.views.display import block
 
 _ROWS = 12
 _LAYERS = 40
@@ -44,7 +45,7 @@ def trace_html(data: TraceData) -> str:
     parts.append(_table(["step", "op", "module", "result", "became"], rows))
     if len(ops) > _ROWS:
         parts.append(_paragraph(f"Ops {start + 1:,} to {start + _ROWS:,} of {len(ops):,}."))
-    return _block(parts)
+    return block(parts)
 
 
 def step_html(step: Step, nodes: Mapping[str, Node], code: Mapping[str, Code]) -> str:
@@ -67,7 +68,7 @@ def step_html(step: Step, nodes: Mapping[str, Node], code: Mapping[str, Code]) -
     if "previous_layers" in step:
         parts += [_paragraph("Before its converter was replaced:"), _layers(step["previous_layers"], step["name"])]
         parts.append(_paragraph("Now:"))
-    return _block([*parts, _layers(step["layers"], step["name"])])
+    return block([*parts, _layers(step["layers"], step["name"])])
 
 
 def _layers(layers: Sequence[Layer], step: str) -> str:
@@ -118,8 +119,3 @@ def _paragraph(text: str) -> str:
 
 def _boxed(caption: str, text: str) -> str:
     return f'<small>{escape(caption)}</small><pre style="{_BOXED}">{escape(text)}</pre>'
-
-
-def _block(parts: Iterable[str]) -> str:
-    # The classes keep MathJax away from a dollar sign in the user's source line.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

@@ -4,6 +4,7 @@ import itertools
 import math
 
 from workbench.graph import sizes
+from workbench.network.block import is_static
 from workbench.primitives.aten import Lazy, aten, call, permuted, reshaped
 from workbench.primitives.raisings.shape import padded, sliced
 from workbench.primitives.raisings.table import Dims, Ints, raising
@@ -21,7 +22,7 @@ def convolution(y: Value, x: Lazy, weight: Lazy, *, stride: Ints, padding: Ints,
 def convolution_transpose(
     y: Value, x: Lazy, weight: Lazy, *, stride: Ints, padding: Ints, dilation: Ints, output_padding: Dims, groups: int
 ) -> Value:
-    w, fixed = weight.whole, all(isinstance(size, int) for size in weight.shape)
+    w, fixed = weight.whole, is_static(weight.shape)
     if fixed and groups == 1 and set(dilation) == {1} and max(stride) > 1 and w.shape[1] <= _THIN:
         return _by_phases(y, x.whole, w, stride, padding)
     margins = [gap * (taps - 1) - pad for gap, taps, pad in zip(dilation, w.shape[2:], padding, strict=True)]
