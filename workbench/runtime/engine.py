@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from workbench.errors import EngineError, InputError
+from workbench.errors import EngineError, InputError, writing
 from workbench.files import replacing
 from workbench.graph.signature import Input, Signature
 from workbench.network.layers import Layer
@@ -66,11 +66,8 @@ class Engine:
         if plan.plain is None:
             raise InputError("A plain plan is built afresh, which a loaded engine cannot do. Write it from c.build().")
         data = plan.plain()
-        try:
-            with replacing(Path(path).expanduser()) as partial:
-                partial.write_bytes(data)
-        except OSError as error:
-            raise InputError(f"Cannot write {os.fspath(path)}: {error.strerror}.") from None
+        with writing(path), replacing(Path(path).expanduser()) as partial:
+            partial.write_bytes(data)
         names = {value.name: name for value, name in zip(plan.outputs, plan.output_names, strict=True)}
         return [names.get(value, value) for value in self.pipeline.outputs.values()]
 
