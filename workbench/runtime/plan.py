@@ -123,6 +123,21 @@ def _own_code() -> str:
 
 
 def _serialize(network: Network, outputs: dict[str, Value], precision: AbstractContextManager[None]) -> Any:
+    """In a thread of its own, since TensorRT swallows an interrupt that arrives while it calls our logger."""
+    device = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
+
+    def work() -> Any:
+        with torch.cuda.device(device):
+            return _run_builder(network, outputs, precision)
+
+    pool = ThreadPoolExecutor(1)
+    try:
+        return pool.submit(work).result()
+    finally:
+        pool.shutdown(wait=False)
+
+
+def _run_builder(network: Network, outputs: dict[str, Value], precision: AbstractContextManager[None]) -> Any:
     builder = flavour.builder()
     with flavour.errors() as messages:
         dynamic = [value for value in network.inputs.values() if not is_static(value.shape)]
