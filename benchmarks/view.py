@@ -56,7 +56,7 @@ def new_page(browser: Browser) -> Page:
     return page
 
 
-def steps(page: Page) -> str:
+def steps(page: Page, pause: int = 0) -> str:
     """Other programs on the machine stretch the wall times, but hardly the CPU time of the page's main thread."""
     tools = page.context.new_cdp_session(page)
     tools.send("Performance.enable")
@@ -69,6 +69,7 @@ def steps(page: Page) -> str:
     for _ in range(STEPS):
         page.keyboard.press("ArrowRight")
         times.append(page.evaluate("painted"))
+        page.wait_for_timeout(pause)
     median, slow = statistics.median(times), statistics.quantiles(times, n=20)[-1]
     return f"step {median:.0f} ms (95th percentile {slow:.0f} ms, main thread {(cpu() - start) / STEPS:.0f} ms)"
 
@@ -98,6 +99,7 @@ def live(browser: Browser, folder: Path) -> Path:
         output = jupyter.run(page, BERT + "c")
         expect(output.locator(".link-state")).to_have_text("live", timeout=120_000)
         output.locator("h1").click()
+        print(f"{'BERT-base, live':18} {steps(page, pause=200)}, with 200 ms between presses", flush=True)
         print(f"{'BERT-base, live':18} {steps(page)}", flush=True)
         jupyter.run(page, "c.run().save('bert.trtrace')")
         page.close()
