@@ -69,7 +69,9 @@ export function layered(boxes: Box[], wires: Wire[], spacing: Spacing, maxSpan =
   while (spine !== undefined && spine >= 0) {
     place(spine, 0);
     const above: number = rank[spine] - 1;
-    spine = incoming.get(spine)?.find((wire) => rank[wire.from] === above)?.from;
+    const sources: number[] = (incoming.get(spine) ?? []).map(({ from }) => from).filter((box) => rank[box] === above);
+    // A constant that sank to this row would end the chain early.
+    spine = sources.find((box) => incoming.has(box)) ?? sources[0];
   }
   // A side branch lines up with the user that it joins.
   for (let box = boxes.length - 1; box >= 0; box--) {

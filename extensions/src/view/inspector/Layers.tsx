@@ -1,4 +1,4 @@
-import { useMemo, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 import { clamp, classes, count, tensorType } from "../format";
 import { layered, type Wire } from "../graph/layered";
 import { useSize } from "../parts/useSize";
@@ -29,12 +29,15 @@ export function Layers({ layers, foldShapes, isLit, onPick }: Props) {
   const shown = foldShapes ? layers.filter((layer) => !layer.is_shape) : layers;
   const { cards, boxes, layout } = useMemo(() => arrange(shown.slice(0, limit), layers), [layers, foldShapes, limit]);
   const width = layout.right - layout.left;
+  const zoom = clamp((room - 1) / width, 0.8, 1);
+  // A wide graph may have nothing in its top left corner, so it opens on its first row.
+  useLayoutEffect(() => {
+    const first = layout.y.indexOf(Math.min(...layout.y));
+    ref.current?.scrollTo(first < 0 ? 0 : (layout.x[first] - layout.left) * zoom - room / 2, 0);
+  }, [layers, foldShapes, room]);
   return (
     <div class="layers" ref={ref}>
-      <div
-        class="sheet"
-        style={{ width: `${width}px`, height: `${layout.height}px`, zoom: clamp((room - 1) / width, 0.8, 1) }}
-      >
+      <div class="sheet" style={{ width: `${width}px`, height: `${layout.height}px`, zoom }}>
         <svg viewBox={`${layout.left} 0 ${width} ${layout.height}`} aria-hidden="true">
           <path class="edge" d={layout.paths.join("")} />
         </svg>
@@ -105,10 +108,13 @@ function arrange(shown: Layer[], all: Layer[]) {
     });
     for (const output of layer.outputs) makers.set(output.name, to);
   }
-  const boxes = cards.map(({ title, lines, results, layer }) => {
+  // The chain from the step's first input runs straight down.
+  const input = cards.findIndex(({ layer }) => !layer);
+  const boxes = cards.map(({ title, lines, results, layer }, i) => {
     const longest = Math.max(title.length * (layer ? 1.15 : 1), ...[...lines, ...results].map((line) => line.length));
     const half = clamp(longest * CHARACTER_WIDTH + 20, 36, layer?.inputs.length ? 250 : 170) / 2;
-    return { left: -half, right: half, height: layer ? 27 + LINE_HEIGHT * (lines.length + results.length) : 22 };
+    const height = layer ? 27 + LINE_HEIGHT * (lines.length + results.length) : 22;
+    return { left: -half, right: half, height, pinned: i === input };
   });
   return { cards, boxes, layout: layered(boxes, wires, SPACING, Infinity) };
 }
