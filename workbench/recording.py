@@ -20,7 +20,18 @@ from torch.fx.node import map_aggregate
 import workbench
 from workbench.converters.registry import code_of
 from workbench.graph import sizes
-from workbench.graph.program import Program, SourceLine, Spec, dtype_name, file_name, on_device, op_name, origin, specs
+from workbench.graph.program import (
+    Program,
+    SourceLine,
+    Spec,
+    dtype_name,
+    file_name,
+    is_random,
+    on_device,
+    op_name,
+    origin,
+    specs,
+)
 from workbench.graph.sizes import Dim
 from workbench.network import flavour
 from workbench.network.layers import HOST_LAYERS, Layer, Network, Value
@@ -276,9 +287,7 @@ def _small_values(program: Program) -> dict[fx.Node, Any]:
     }
     known = program.signature.check(program.examples)
     for node in program.ops:
-        is_pure = op_name(node.target).startswith(("aten.", "operator.")) and (
-            torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ())
-        )
+        is_pure = op_name(node.target).startswith(("aten.", "operator.")) and not is_random(node.target)
         if not is_pure or not all(each in values for each in node.all_input_nodes):
             continue
         # An op that raises here has no value to show. Saying why is the conversion's job.

@@ -176,3 +176,7 @@ def op_name(target: Any) -> str:
     if isinstance(target, SourceOp):
         return target.name
     return f"{getattr(target, 'namespace', None) or target.__module__.lstrip('_')}.{target.__name__}"
+
+
+def is_random(target: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())

@@ -10,6 +10,7 @@ import torch
 from torch.fx.node import map_aggregate
 
 from workbench.errors import InputError
+from workbench.graph.program import is_random
 from workbench.graph.sizes import Dim, Shape
 from workbench.primitives.compound import with_slots
 from workbench.primitives.folds import Folds
@@ -37,8 +38,7 @@ def current() -> AtenBuilder:
 def emit_call(target: Any, args: Any, kwargs: Any, types: Sequence[TensorType], **params: Any) -> list[Value]:
     builder = current()
     inputs, (args, kwargs) = with_slots((args, kwargs))
-    is_random = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
-    key = len(builder.ops) if is_random else (target, tuple(inputs), repr((args, kwargs, params)))
+    key = len(builder.ops) if is_random(target) else (target, tuple(inputs), repr((args, kwargs, params)))
     if key not in builder.memo:
         name = str(getattr(target, "__name__", "call")).removeprefix("pd_op.").split(".")[0].strip("_")
         params |= {"target": target, "args": args, "kwargs": kwargs}

@@ -14,7 +14,7 @@ import torch
 
 from workbench.errors import InputError
 from workbench.graph import sizes
-from workbench.graph.program import Origin, Spec, dtype_name, op_name
+from workbench.graph.program import Origin, Spec, dtype_name, is_random, op_name
 from workbench.graph.sizes import Dim, Shape, Size
 from workbench.primitives.meanings import COMPARISONS, MEANINGS
 
@@ -172,8 +172,7 @@ class Builder:
     def add(self, primitive: str, inputs: Sequence[Any], params: dict[str, Any], types: Sequence[TensorType]) -> Op:
         operands = tuple(self.weight(each) if isinstance(each, torch.Tensor) else each for each in inputs)
         op = Op(primitive, operands, params, self.origin or Origin(primitive), (), self.line(), self.substep)
-        is_random = torch.Tag.nondeterministic_seeded in getattr(params.get("target"), "tags", ())
-        is_constant = all(each.is_constant for each in operands) and not is_random
+        is_constant = all(each.is_constant for each in operands) and not is_random(params.get("target"))
         name = f"{self.stem}_{primitive}" if self.stem else primitive
         op.outputs = tuple(Value(self.fresh(name), dtype, tuple(shape), op, is_constant) for dtype, shape in types)
         self.ops.append(op)

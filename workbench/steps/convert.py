@@ -9,14 +9,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import fx
 from torch.fx.node import map_aggregate
 
 from workbench.converters.registry import Converter, Registry, code_of
 from workbench.errors import Unsupported
 from workbench.graph import sizes
-from workbench.graph.program import SourceOp, Spec, op_name, origin, specs
+from workbench.graph.program import SourceOp, Spec, is_random, op_name, origin, specs
 from workbench.graph.sizes import Size, Symbol
 from workbench.network import replay
 from workbench.network.block import FOLD_LIMIT, Block, SizeSource, is_static
@@ -155,7 +154,7 @@ class _Work:
         return found
 
     def _can_fold(self, target: Any, given: Any, spec: Any) -> bool:
-        if isinstance(target, SourceOp) or _is_random(target):
+        if isinstance(target, SourceOp) or is_random(target):
             return False
         leaves: list[Any] = []
         map_aggregate(given, leaves.append)
@@ -210,7 +209,7 @@ class _Work:
             )
 
     def _decompose(self, target: Any, args: Any, kwargs: Any) -> Any:
-        if _is_random(target) and not target._can_decompose():
+        if is_random(target) and not target._can_decompose():
             raise Unsupported(
                 "an engine cannot draw from PyTorch's random generator; pass the numbers in, or use fallback=True"
             )
@@ -246,10 +245,6 @@ class _Work:
         if may_fall_back:
             return self._attempt(node.target, args, kwargs, node.meta["spec"], may_fall_back=True)
         return self._convert(node.target, args, kwargs, node.meta["spec"])
-
-
-def _is_random(target: Any) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
 
 
 def _item(node: fx.Node, values: Mapping[fx.Node, Any]) -> Any:
