@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import torch
 
-from workbench.converters.half_convolution import convolve
+from workbench.converters.half_convolution import convolve, mirrored
 from workbench.converters.padding import pad
 from workbench.converters.registry import converter
-from workbench.converters.shape import flip
 from workbench.network import ops
 from workbench.network.tensor import Tensor
 
@@ -68,12 +67,10 @@ def _as_convolution(
     x: Tensor, weight: Tensor, bias: Tensor | None, padding: Ints, extra: Ints, groups: int, dilation: Ints
 ) -> Tensor:
     """At stride 1, a transposed convolution is a padded one with the kernel mirrored and its channels swapped."""
-    count, (inputs, outputs, *kernel) = weight.rank - 2, weight.shape
+    count, kernel = weight.rank - 2, weight.shape[2:]
     margins = [gap * (size - 1) - crop for gap, size, crop in zip(dilation, kernel, padding, strict=True)]
     x = pad(x, [amount for a, b in zip(margins[::-1], extra[::-1], strict=True) for amount in (a, a + b)], "constant")
-    swapped = weight.reshape([groups, inputs // groups, outputs, *kernel]).transpose(1, 2).flatten(0, 1)
-    mirrored = flip(swapped, range(2, weight.rank))
-    return ops.convolution(x, mirrored, bias, [1] * count, [0] * count, [0] * count, dilation, groups)
+    return ops.convolution(x, mirrored(weight, groups), bias, [1] * count, [0] * count, [0] * count, dilation, groups)
 
 
 def _spread(x: Tensor, stride: Ints) -> Tensor:

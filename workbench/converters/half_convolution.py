@@ -33,10 +33,10 @@ def convolve(
         x, weight = _without_stride(x, weight, stride, before, after)
         return convolve(x, weight, bias, dilation, [0] * len(stride), [0] * len(stride), dilation, groups)
     crops = ([span - pad for span, pad in zip(spans, side, strict=True)] for side in (before, after))
-    return ops.deconvolution(x, _mirrored(weight, groups), bias, stride, next(crops), next(crops), dilation, groups)
+    return ops.deconvolution(x, mirrored(weight, groups), bias, stride, next(crops), next(crops), dilation, groups)
 
 
-def _mirrored(weight: Tensor, groups: int) -> Tensor:
+def mirrored(weight: Tensor, groups: int) -> Tensor:
     """Each window back to front, and within each group the input and output channels swapped."""
     window = weight.shape[2:]
     weight = weight.slice(
