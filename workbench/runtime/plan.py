@@ -49,17 +49,21 @@ def build(network: Network, names: dict[str, str]) -> Plan:
     named = {names.get(value.name, value.name): value for value in outputs}
 
     def plain() -> Any:
-        whole = Network([_holding(layer, outside | inside) for layer in network.layers], network.outputs)
-        return _serialize(whole, named, flavour.exact_fp32().suspended())
+        return _serialize(_holding(network, outside | inside), named, flavour.exact_fp32().suspended())
 
-    data = _cached(light, named, inside)
-    when_empty = WhenEmpty.of(Network([_holding(layer, inside) for layer in light.layers], light.outputs))
+    held = _holding(light, inside)
+    data, when_empty = _cached(held, named, list(inside.values())), WhenEmpty.of(held)
     return Plan(data, inputs, outputs, tuple(named), outside, _has_fp32_products(network), plain, when_empty)
 
 
-def _holding(layer: Layer, copies: dict[str, torch.Tensor]) -> Layer:
-    name = layer.outputs[0].name
-    return replace(layer, attributes={"weights": Constant(lambda: copies[name])}) if name in copies else layer
+def _holding(network: Network, copies: dict[str, torch.Tensor]) -> Network:
+    """With these copies in place of its constants."""
+
+    def hold(layer: Layer) -> Layer:
+        name = layer.outputs[0].name
+        return replace(layer, attributes={"weights": Constant(lambda: copies[name])}) if name in copies else layer
+
+    return Network([hold(layer) for layer in network.layers], network.outputs)
 
 
 def _has_fp32_products(network: Network) -> bool:
@@ -83,12 +87,11 @@ def _on_host(constant: torch.Tensor) -> torch.Tensor:
     return constant.to("cpu", memory_format=torch.contiguous_format, copy=True)
 
 
-def _cached(network: Network, outputs: dict[str, Value], on_host: dict[str, torch.Tensor]) -> Any:
-    key = _fingerprint(network, outputs, list(on_host.values()))
+def _cached(network: Network, outputs: dict[str, Value], constants: list[torch.Tensor]) -> Any:
+    key = _fingerprint(network, outputs, constants)
     if (data := cache.read(key)) is None:
         start = time.perf_counter()
-        held = Network([_holding(layer, on_host) for layer in network.layers], network.outputs)
-        data = _serialize(held, outputs, flavour.exact_fp32())
+        data = _serialize(network, outputs, flavour.exact_fp32())
         if time.perf_counter() - start > _WORTH_CACHING:
             cache.write(key, memoryview(data))
     return data
