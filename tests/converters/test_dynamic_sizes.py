@@ -69,6 +69,7 @@ def test_resizing(mode, backend):
     if mode.startswith("bi"):
         functions["corners"] = lambda x: F.interpolate(x, (1, 13), mode=mode, align_corners=True)
         functions["antialias"] = lambda x: F.interpolate(x, (5, 7), mode=mode, antialias=True)
+        functions["both"] = lambda x: F.interpolate(x, (1, 6), mode=mode, align_corners=True, antialias=True)
     check_images(functions, backend, low=4)
 
 

@@ -20,7 +20,7 @@ Scales = Sequence[float | None]
 def _step(old: Dim, new: Dim, scale: float | None, align_corners: bool = False) -> Tensor:
     """The distance between two samples. A given scale factor counts, even where the new size was rounded."""
     if align_corners:
-        return as_tensor(old - 1) / ops.maximum(new - 1, 1)
+        return as_tensor((old - 1) * ops.minimum(new - 1, 1)) / ops.maximum(new - 1, 1)
     return as_tensor(1 / scale) if scale else as_tensor(old) / new
 
 
@@ -85,9 +85,11 @@ def antialiased(x: Tensor, size: Sequence[Dim], scales: Scales, align_corners: b
         step = _step(old, new, scale, align_corners)
         centre, width = step * (ops.arange(new, torch.float32)[:, None] + 0.5), ops.maximum(step, 1)
         count = 2 * radius * ceil_divide(old, ops.maximum(new - align_corners, 1)) + 1
-        taps = ops.maximum((centre - width * radius + 0.5).floor(), 0) + ops.arange(count)
+        # TensorRT may compute a value twice, and round a sum of two products differently each time. With the brackets,
+        # `floor` gives the weights and the pixels one answer.
+        taps = ops.maximum((centre + (0.5 - width * radius)).floor(), 0) + ops.arange(count)
         distance = (taps - centre + 0.5) / width
-        end = ops.minimum((centre + width * radius + 0.5).floor(), old)
+        end = ops.minimum((centre + (0.5 + width * radius)).floor(), old)
         weights = ops.where(taps < end, _triangle(distance) if radius == 1 else _cubic(distance, -0.5), 0)
         total = weights.sum(1, keepdim=True)
         x = _blend(x, axis, ops.minimum(taps, end - 1), ops.where(total == 0, 0, weights / total))
