@@ -1,9 +1,10 @@
 """Writing a file so that a full disk or a kill leaves the earlier one whole."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -14,6 +15,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         yield partial
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, partial)  # a private file stays private
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)

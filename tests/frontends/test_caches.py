@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import transformers
 
 import workbench as wb
 from tests import zoo
@@ -45,3 +46,16 @@ def test_an_update_that_would_be_lost_is_refused():
     inputs = torch.tensor([[5], [6]]), prompted(model, 3)
     with pytest.raises(wb.InputError, match="updates 'cache', so it must return that cache"):
         wb.open(lambda ids, cache: model(ids, past_key_values=cache).logits, inputs)
+
+
+def test_a_cache_that_counts_in_python_is_updated_and_then_refused():
+    model = zoo.load("mistral").model
+    cache = transformers.StaticCache(model.config, max_cache_len=16)
+    with torch.no_grad():
+        model(torch.tensor([[5, 6]]), past_key_values=cache)
+    inputs = {"input_ids": torch.tensor([[7]]), "past_key_values": cache}
+    conversion = wb.convert(model, inputs)
+    conversion.emulate(**inputs)
+    assert cache.get_seq_length() == 3
+    with pytest.raises(wb.InputError, match="'past_key_values' is not nested like the example"):
+        conversion.emulate(**inputs)

@@ -1,14 +1,18 @@
 """Modules and functions: the forms of `dynamic`, and what export cannot trace."""
 
+import contextlib
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from torch import nn, randn
 from torch.export import AdditionalInputs, Dim, ShapesCollection
 
 import workbench as wb
-from tests.support import check
+from tests.support import assert_same, check
+from workbench.frontends import shortcuts
 
 EXAMPLE = randn(5, 3), randn(4, 3)
 n = Dim("n", min=2, max=20)
@@ -74,6 +78,7 @@ REFUSED = {
     r"test_export.py:\d+.*x / len.*only where x.size\(\)\[0\] is 4": lambda x: x / len(x),
     r"test_export.py:\d+.*numpy": lambda x: torch.from_numpy(x.numpy()),
     r"result 0 is a Box that holds tensors": lambda x: Box(x),
+    r"assignment to .data.*test_export.py": lambda x: setattr(x, "data", x * 2),
     r"sparse or nested tensor": lambda x: x * torch.ones(1).to_sparse().to_dense(),
 }
 
@@ -90,47 +95,65 @@ def test_tensors_hidden_in_an_input_are_refused():
         wb.open(lambda box: box.x + 1, (Box(randn(2)),))
 
 
-def test_training_mode_is_refused():
-    with pytest.raises(wb.InputError, match=r"model\.eval"):
-        wb.open(nn.Dropout(), randn(2))
+def test_arrays_of_any_byte_order_and_of_no_numbers():
+    assert wb.convert(torch.neg, np.ones(1, ">f4")).emulate().tolist() == [-1]
+    with pytest.raises(wb.InputError, match="'x' must hold numbers"):
+        wb.open(lambda x: x, np.array(["a"]))
 
 
-class Delay(nn.Module):
-    def __init__(self, hold):
-        super().__init__()
-        self.last, self.table = hold(torch.zeros(2)), torch.arange(2.0).double()
-
-    def forward(self, x):
-        self.table = self.table.to(x)
-        last, self.last = self.last, x + self.table
-        return last
+def through_dropout(x):
+    skip = x - 1
+    return nn.functional.dropout(skip, training=False).relu_() + skip
 
 
-def test_a_replaced_buffer_is_state():
-    model, x = nn.Sequential(Delay(nn.Buffer)), randn(2)
-    program = wb.open(model, x).program
-    assert [each.tolist() for each in program.run(program.examples)] == [[0, 0], (x + torch.arange(2)).tolist()]
-    assert not model[0].last.any()
+def through_data(x):
+    y = x + 1
+    y.data[0] = 3
+    return y
 
 
-@pytest.mark.parametrize("start", [None, 0])
-def test_state_that_leaves_no_mark_in_the_graph_is_refused(start):
-    class Accumulate(nn.Module):
-        def forward(self, x):
-            self.total = x if self.total is None else self.total + 1
-            return x * self.total
-
-    model = Accumulate()
-    model.total = start
-    with pytest.raises(wb.InputError, match="reads 'total' and replaces it"):
-        wb.open(model, randn(2))
-    assert model.total == start
+CHANGES = {
+    "dropout": through_dropout,
+    "data": through_data,
+    "a comparison": lambda x: x.clone().gt_(0),
+    "a negation": lambda x: x.relu().logical_not_(),
+    "a running sum": lambda x: (x * 9).int().cumsum_(0),
+    "vmap": torch.vmap(lambda row: row.dot(row)),
+}
 
 
-def test_an_attribute_that_is_only_written_is_no_state():
-    check(nn.utils.spectral_norm(nn.Linear(2, 2)).eval(), randn(2), "emulator")
+@pytest.mark.parametrize("name", CHANGES)
+def test_the_graph_is_functional_and_the_same(name):
+    program = check(CHANGES[name], x := randn(3, 4), "emulator").program
+    assert_same(program.run(program.examples), [CHANGES[name](x)])
 
 
-def test_state_outside_a_buffer_is_refused():
-    with pytest.raises(wb.InputError, match=r"reads '0\.last' and replaces it"):
-        wb.open(nn.Sequential(Delay(lambda x: x)), randn(2))
+def test_autocast_counts_where_the_model_is_opened_and_not_after():
+    weight, x = randn(5, 5), randn(2, 5)
+
+    def model(x):
+        return x @ (weight @ weight) + torch.tensordot(x, weight, 1)
+
+    plain = wb.open(model, x)
+    with torch.autocast("cpu"):
+        cast, rounded, walked = wb.open(model, x), model(x), plain.run().program.run({"x": x})
+    assert_same([plain.emulate(), *walked], [model(x)] * 2)
+    assert_same(cast.program.run({"x": x}), [rounded])
+
+
+def test_threads_can_open_models_at_once():
+    models, x = [nn.Sequential(*(nn.Linear(3, 3) for _ in range(20))) for _ in range(3)], randn(3)
+    with ThreadPoolExecutor(3) as pool:
+        programs = list(pool.map(lambda model: wb.open(model, x).program, models))
+    assert_same([each.run(each.examples) for each in programs], [[model(x)] for model in models])
+
+
+def test_the_shortcuts_change_nothing(monkeypatch):
+    def opened():
+        program = wb.open(model, randn(2, 5, 8), {"src": {0: (1, 4), 1: (1, 9)}}).program
+        return str(program.graph), [node.meta for node in program.ops], program.signature.guards
+
+    model = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    quick = opened()
+    monkeypatch.setattr(shortcuts, "taken", lambda: contextlib.nullcontext(lambda: None))
+    assert quick == opened()

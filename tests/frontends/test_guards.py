@@ -14,6 +14,8 @@ BRANCHES = {
     "n > 1": (20, 1),
     "n == 0": (1, 0),
     "n - 1": (2, 1),
+    "int(n > 1)": (2, 1),
+    "len(range(min(n, 2))) == 2": (2, 1),
     "n % 2 == 0": (2, 1),
     "n % 3": (1, 6),
     "n // 4 == 1": (3, 5),
@@ -49,6 +51,36 @@ def test_a_shortcut_with_the_same_result_is_allowed():
     wb.open(model := Shortcut(), torch.randn(3, 2), {"x": {0: (1, 4, 9)}})
     assert not hasattr(model, "last")
     check(model, torch.randn(3, 2), "emulator", {"x": {0: (1, 4, 9)}}, [torch.randn(1, 2)])
+
+
+SHORTER_AT_ONE = {
+    "slice": lambda x: x[-2:].sum() / x[-2:].shape[0],
+    "repeated": lambda x: torch.ones(x.repeat(2)[:3].shape),
+    "tensor_split": lambda x: torch.ones(x.tensor_split([2])[0].shape),
+    "chunk": lambda x: x.chunk(2)[-1] * 2,
+    "squeeze": lambda x: x * x.squeeze().ndim,
+}
+
+
+@pytest.mark.parametrize("name", SHORTER_AT_ONE)
+def test_a_length_that_export_builds_in_is_refused_where_it_is_wrong(name):
+    conversion = check(SHORTER_AT_ONE[name], ones(8), "emulator", {"x": {0: (1, 9)}}, [ones(4)])
+    with pytest.raises(wb.InputError, match=r"s0 != 1 \(test_guards.py"):
+        conversion.emulate(ones(1))
+
+
+def test_a_short_slice_that_does_no_harm_is_allowed():
+    check(lambda x: x[-2:].mean(0), torch.randn(8), "emulator", {"x": {0: (1, 9)}}, [torch.randn(1)])
+
+
+def test_a_programs_own_branch_on_a_clamped_size_is_kept():
+    class Model(nn.Module):
+        def forward(self, x):
+            return -x if torch.sym_min(x.shape[0], 5) != x.shape[0] else x
+
+    exported = torch.export.export(Model(), (ones(8),), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    with pytest.raises(wb.InputError, match="holds only where"):
+        wb.convert(exported).emulate(ones(3))
 
 
 def test_a_branch_on_two_sizes_of_one():

@@ -32,7 +32,7 @@ class Call:
         by_name = isinstance(inputs, Mapping)
         args = () if by_name else tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
         arguments = _name(function, args, dict(inputs) if by_name else {})
-        call = cls(function, {name: as_tensors(value) for name, value in arguments.items()}, len(args))
+        call = cls(function, {name: as_tensors(name, value) for name, value in arguments.items()}, len(args))
         refuse_opaque({f"The input {name!r}": leaf for name, leaf in call.leaves().items()})
         return call
 
@@ -54,13 +54,13 @@ class Call:
     def with_leaves(self, leaves: Sequence[Any]) -> Any:
         """Calls the model with these in place of the example's leaves, and notes which arguments it updates."""
         values = pytree.tree_structure(list(self.arguments.values())).unflatten(leaves)
-        before = [pytree.tree_leaves(value) for value in values]
+        before = [pytree.tree_flatten(value) for value in values]
         keywords = dict(list(zip(self.arguments, values, strict=True))[self.positional :])
         returned = self.function(*values[: self.positional], **keywords)
         self.updated = tuple(
             name
             for name, value, old in zip(self.arguments, values, before, strict=True)
-            if caches.is_cache(value) and _tensor_ids(old) != _tensor_ids(pytree.tree_leaves(value))
+            if caches.is_cache(value) and _identity(*old) != _identity(*pytree.tree_flatten(value))
         )
         for name, value in zip(self.arguments, values, strict=True):
             if name in self.updated and [each is value for each in instances(type(value), returned)] != [True]:
@@ -113,17 +113,18 @@ def refuse_opaque(leaves: Mapping[str, Any]) -> None:
             )
 
 
-def as_tensors(argument: Any) -> Any:
+def as_tensors(name: str, argument: Any) -> Any:
     """With PyTorch's tensors in place of NumPy's and Paddle's."""
-    return pytree.tree_map_only(_is_foreign, lambda array: as_tensor("", array), argument)
+    return pytree.tree_map_only(_is_foreign, lambda array: as_tensor(name, array), argument)
 
 
 def _is_foreign(value: Any) -> bool:
     return isinstance(value, np.ndarray) or is_paddle_tensor(value)
 
 
-def _tensor_ids(leaves: Sequence[Any]) -> list[int]:
-    return [id(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
+def _identity(leaves: Sequence[Any], nesting: pytree.TreeSpec) -> Any:
+    """Changes when an argument gets other tensors or settings, and not when its tensors change in place."""
+    return nesting, [id(x) if isinstance(x, torch.Tensor) else x for x in leaves if not isinstance(x, torch.SymInt)]
 
 
 def _spread(name: str, value: Any, entry: Any) -> Iterator[Any]:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import fx
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError
 from workbench.frontends import branches, gradients
+from workbench.frontends.comparison import memory
+from workbench.graph.program import op_kind
 
 aten = torch.ops.aten
+_TRUTHS = ("eq_", "ne_", "lt_", "le_", "gt_", "ge_", "not_equal_", "less_", "greater_", "logical_")
 
 
 def flat_copy(module: fx.GraphModule) -> fx.Graph:
@@ -59,37 +62,68 @@ def _region_start(node: fx.Node) -> int | None:
 def make_functional(graph: fx.Graph) -> bool:
     """Swaps `relu_` for `relu` and so on. False where that would not do, and PyTorch's slower pass is needed."""
     position = {node: index for index, node in enumerate(graph.nodes)}
-    sharing: dict[StorageWeakRef, list[fx.Node]] = defaultdict(list)
+    sharing: dict[Any, list[fx.Node]] = defaultdict(list)  # by memory
     for node in graph.nodes:
-        if node.target is torch.ops.higher_order.wrap_with_autocast:
+        if node.target is torch.ops.higher_order.wrap_with_autocast or _is_function_transform(node):
             return False
+        changed: Any = node.args[0] if node.args else None
         if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
-            changed = node.args[0] if node.args else None
             if not isinstance(changed, fx.Node) or not isinstance(changed.meta.get("val"), torch.Tensor):
                 return False
-            aliases = sharing[StorageWeakRef(changed.meta["val"].untyped_storage())]
+            aliases = sharing[memory(changed.meta["val"])]
             seen_later = any(position[user] > position[node] for alias in aliases for user in alias.users)
             twin = _out_of_place(node.target)
-            if twin is None or seen_later or any(alias.op == "placeholder" for alias in aliases) or _promotes(node):
+            if twin is None or seen_later or any(alias.op == "placeholder" for alias in aliases) or _retypes(node):
                 return False
             node.meta["written_op"], node.target = str(node.target), twin
             aliases.clear()
+        elif _is_idle_dropout(node):
+            sharing[memory(node.meta["val"])] = sharing[memory(changed.meta["val"])]
         for value in pytree.tree_leaves(node.meta.get("val")):
             if isinstance(value, torch.Tensor):
                 if value.layout is not torch.strided or value.is_nested:
                     raise InputError(f"{node.name} is a sparse or nested tensor, and TensorRT has only dense ones.")
-                sharing[StorageWeakRef(value.untyped_storage())].append(node)
+                sharing[memory(value)].append(node)
     return True
 
 
-def _promotes(node: fx.Node) -> bool:
+def _is_idle_dropout(node: fx.Node) -> bool:
+    """It returns its own input, where export takes it to return a copy."""
+    return node.target is aten.dropout.default and not (node.args[1] and node.args[2])
+
+
+@contextmanager
+def dropout_as_alias(module: fx.GraphModule) -> Iterator[None]:
+    """Around PyTorch's slower pass, so that a change to dropout's result reaches its input."""
+    graphs = (each.graph for each in module.modules() if isinstance(each, fx.GraphModule))
+    idle = {node: node.args for graph in graphs for node in graph.nodes if _is_idle_dropout(node)}
+    for node, args in idle.items():
+        node.target, node.args = aten.alias.default, args[:1]
+    try:
+        yield
+    finally:
+        for node, args in idle.items():
+            node.target, node.args = aten.dropout.default, args
+
+
+def _is_function_transform(node: fx.Node) -> bool:
+    """Export records the machinery of `torch.vmap`, which the slower pass resolves into plain ops."""
+    return str(getattr(node.target, "__module__", "")).startswith("torch._functorch")
+
+
+def _retypes(node: fx.Node) -> bool:
     """An in-place op keeps its first operand's dtype, where its twin might not."""
-    values = [each.meta.get("val") for each in node.all_input_nodes]
-    return any(isinstance(x, torch.Tensor) and torch.result_type(values[0], x) != values[0].dtype for x in values)  # type: ignore[arg-type,union-attr]
+    first, *others = (each.meta.get("val") for each in node.all_input_nodes)
+    assert isinstance(first, torch.Tensor)
+    if op_kind(node.target).startswith(_TRUTHS):
+        return first.dtype is not torch.bool
+    if op_kind(node.target) in ("cumsum_", "cumprod_") and not first.is_floating_point():
+        return first.dtype is not torch.int64
+    return any(isinstance(x, torch.Tensor) and torch.result_type(first, x) != first.dtype for x in others)
 
 
 def _out_of_place(op: torch._ops.OpOverload) -> torch._ops.OpOverload | None:
-    name = op._schema.name.split("::")[1]
+    name = op_kind(op)
     plain = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
     twin = getattr(getattr(aten, plain, None), op._overloadname, None) if op.namespace == "aten" else None
     if twin is None or twin._schema.is_mutable:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
-from types import FrameType
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import fx
 from torch.fx import traceback as fx_traceback
+
+from workbench.frontends.source_lines import frames_inside
 
 _GRAD_MODES = torch.autograd.grad_mode.__file__
 _APPLY = torch.autograd.Function.apply.__func__.__code__  # type: ignore[attr-defined]
@@ -33,21 +34,15 @@ class RecordGradients(torch.overrides.TorchFunctionMode):
                 return func(*args, **(kwargs or {}))
         return func(*args, **(kwargs or {}))
 
-    def _frames(self) -> Iterator[FrameType]:
-        frame: FrameType | None = sys._getframe(1)
-        while frame and frame is not self._outermost:
-            yield frame
-            frame = frame.f_back
-
     def _switch(self, enabled: bool) -> None:
-        for frame in [each for each in self._frames() if each.f_code.co_filename == _GRAD_MODES][-1:]:
+        for frame in [each for each in frames_inside(self._outermost) if each.f_code.co_filename == _GRAD_MODES][-1:]:
             if frame.f_code.co_name == "__exit__":
                 self._blocks.pop(frame.f_locals["self"], None)
             else:
                 self._blocks[frame.f_locals["self"]] = enabled
 
     def _reason(self, name: str) -> str | None:
-        for frame in self._frames():
+        for frame in frames_inside(self._outermost):
             if frame.f_code is _APPLY and not (function := frame.f_locals["cls"]).__module__.startswith("torch."):
                 return f"part of {function.__name__}, which has its own backward"
         if not next(reversed(self._blocks.values()), True):

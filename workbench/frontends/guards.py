@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import sympy
 import torch
 from torch import fx
-from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError
+from workbench.frontends import comparison, source_lines
+from workbench.frontends.state import Eager
 from workbench.graph import sizes
 from workbench.graph.program import Program, SourceLine
 from workbench.graph.signature import Guard, Input
 from workbench.graph.sizes import Dim, Symbol, bounds
-from workbench.graph.symbolic import Sizes, is_about_size_one
-
-_SAMPLES = 300  # of the sizes, for a condition that is not integer arithmetic
+from workbench.graph.symbolic import Sizes, counterexample, is_about_size_one, renamed
 
 
 def from_export(graph: fx.Graph, saved: Iterable[sympy.Basic], known: Mapping[sympy.Expr, Dim]) -> list[Guard]:
@@ -46,17 +44,25 @@ def from_export(graph: fx.Graph, saved: Iterable[sympy.Basic], known: Mapping[sy
 
 def _is_about_layout(guard: Any) -> bool:
     """PyTorch asks if a clamped slice is contiguous, which it is where it is the whole axis. The graph is the same."""
-    is_clamped = any(type(each).__name__ in ("Min", "Max") for each in sympy.preorder_traversal(guard.expr))
-    return is_clamped and (isinstance(guard.expr, sympy.Ne) or "contiguous" in str(guard.sloc.framework_loc))
+    formula, asked_in = guard.expr, guard.sloc.framework_loc
+    if not _is_clamped(formula) or source_lines.is_users(getattr(asked_in, "filename", "")):
+        return False
+    if isinstance(formula, sympy.Eq):
+        return any(side.free_symbols and not _is_clamped(side) for side in formula.args)
+    return isinstance(formula, sympy.Ne) or "contiguous" in str(asked_in)
+
+
+def _is_clamped(formula: sympy.Basic) -> bool:
+    return any(type(each).__name__ in ("Min", "Max") for each in sympy.preorder_traversal(formula))
 
 
 def from_branches(
     program: Program,
-    model: Callable[[list[Any]], Any],
-    branches: Mapping[sympy.Basic, SourceLine],
+    model: Eager,
+    branches: Mapping[sympy.Basic, SourceLine | None],
     known: Mapping[sympy.Expr, Dim],
 ) -> list[Guard]:
-    """What the user's own code decided by. `model` takes a call's leaves.
+    """What the user's own code decided by.
 
     Many models take a shortcut at size 1 that gives the same results. Running the model at that size tells.
     """
@@ -67,7 +73,7 @@ def from_branches(
         if (holds := translate.dim(formula)) is None:
             _check_samples(formula, known, least=0)
         elif bounds(holds)[0] < 1:
-            guards.append(Guard(holds, f"{_text(formula, known)} ({line})"))
+            guards.append(Guard(holds, _text(formula, known) + (f" ({line})" if line else "")))
     example = program.signature.check(program.examples)
     every = set(sizes.symbols(*known.values()))
     general = {name: max(size, 2) for name, size in example.items()}
@@ -97,21 +103,18 @@ def _excused(holds: Dim, harmless: Iterable[Symbol]) -> Dim:
     return holds
 
 
-def _agrees(program: Program, model: Callable[[list[Any]], Any], at: Mapping[str, int]) -> bool:
+def _agrees(program: Program, model: Eager, at: Mapping[str, int]) -> bool:
     """Whether the graph gives the model's results, with the examples cut or repeated to these sizes."""
     signature = program.signature
-    if signature.state:  # a call would change the user's model
-        return False
     tensors = {each.name: _resized(program.examples[each.name], each.shape, at) for each in signature.inputs}
-    leaves = [tensors[x.name].clone() if isinstance(x, Input) else x.value for x in signature.leaves]
+    leaves = [tensors[x.name] if isinstance(x, Input) else x.value for x in signature.leaves]
     try:
-        with torch.no_grad():
-            theirs = pytree.tree_leaves(model(leaves))
+        [theirs] = model.outputs(program, leaves)
     except Exception:  # the model cannot run at these sizes, so it has no other result
         return True
     try:
         with torch.no_grad():
-            return same(program.run(tensors)[: signature.results.num_leaves], theirs)
+            return comparison.same(program.run(tensors), theirs)
     except (RuntimeError, IndexError):
         return False
 
@@ -125,45 +128,16 @@ def _resized(x: torch.Tensor, shape: Iterable[Dim], at: Mapping[str, int]) -> to
     return x
 
 
-def same(ours: list[Any], theirs: list[Any]) -> bool:
-    return len(ours) == len(theirs) and all(map(_close, ours, theirs))
-
-
-def _close(ours: Any, theirs: Any) -> bool:
-    ours, theirs = (torch.as_tensor(x) if isinstance(x, int | float) else x for x in (ours, theirs))
-    if not isinstance(ours, torch.Tensor) or not isinstance(theirs, torch.Tensor):
-        return ours is theirs or (type(ours) is type(theirs) and ours == theirs)
-    if ours.shape != theirs.shape or not theirs.is_floating_point() or not theirs.numel():
-        return torch.equal(ours.cpu(), theirs.cpu())
-    # Another path may round differently.
-    room = torch.finfo(theirs.dtype).eps ** 0.5 * float(theirs.nan_to_num(0, 0, 0).abs().max())
-    return torch.allclose(ours.to(theirs), theirs, rtol=0, atol=room, equal_nan=True)
-
-
 def _check_samples(formula: sympy.Basic, known: Mapping[sympy.Expr, Dim], least: int) -> None:
-    """An engine cannot check this condition, so it must hold at both ends of the ranges and in between."""
-    used = sorted(formula.free_symbols, key=str)
-    count = max(int(_SAMPLES ** (1 / max(len(used), 1))) // 3, 1)
-
-    def sample(dim: Dim) -> Iterator[int]:
-        low, high = (max(end, least) for end in bounds(dim))
-        yield from {*range(low, min(low + count, high)), *range(high, low, -max((high - low) // count // 2, 1)), high}
-
-    for point in itertools.product(*(sorted(sample(known[each])) for each in used)):
-        if formula.xreplace({each: sympy.Integer(size) for each, size in zip(used, point, strict=True)}) == sympy.false:
-            at = ", ".join(f"{known[each]} = {size}" for each, size in zip(used, point, strict=True))
-            raise InputError(
-                f"The model's graph holds only where {_text(formula, known)}, and not at {at}. Narrow `dynamic`."
-            )
+    """An engine cannot check this condition, so it must hold throughout the ranges."""
+    if at := counterexample(formula, known, least):
+        raise InputError(
+            f"The model's graph holds only where {_text(formula, known)}, and not at {at}. Narrow `dynamic`."
+        )
 
 
 def _text(formula: sympy.Basic, known: Mapping[sympy.Expr, Dim]) -> str:
-    names = {theirs: sympy.Symbol(str(ours)) for theirs, ours in known.items()}
-    if isinstance(formula, sympy.Rel):
-        sides = (Sizes(known).dim(side) for side in formula.args)
-        left, right = (
-            side.xreplace(names) if ours is None else ours for side, ours in zip(formula.args, sides, strict=True)
-        )
-        return f"{left} {formula.rel_op} {right}"
-    with sympy.evaluate(False):
-        return str(formula.xreplace(names))
+    if not isinstance(formula, sympy.Rel):
+        return str(renamed(formula, known))
+    left, right = (renamed(side, known) if (ours := Sizes(known).dim(side)) is None else ours for side in formula.args)
+    return f"{left} {formula.rel_op} {right}"

@@ -9,7 +9,7 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 from workbench.frontends.branches import add_node
-from workbench.graph.program import op_name
+from workbench.graph.program import op_kind, op_name
 from workbench.graph.symbolic import Sizes
 
 aten = torch.ops.aten
@@ -61,7 +61,7 @@ def _replace(node: fx.Node, target: Any, *args: Any) -> None:
 
 
 def _takes_tensors(node: fx.Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and op_name(node.target).split(".")[1] in _ARITHMETIC
+    return isinstance(node.target, torch._ops.OpOverload) and op_kind(node.target) in _ARITHMETIC
 
 
 def return_numbers(graph: fx.Graph, results: pytree.TreeSpec, translate: Sizes) -> pytree.TreeSpec:

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.multiprocessing.reductions import StorageWeakRef
 
 from workbench.errors import InputError
+from workbench.frontends import comparison
 
 aten = torch.ops.aten
 _STRIDED = (aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default, aten.resize.default)
@@ -51,11 +51,11 @@ def _is_packed(x: torch.Tensor) -> bool:
 
 def _owner(node: Any) -> Any:
     """The tensor that `node` is a view of."""
-    storage = StorageWeakRef(node.meta["val"].untyped_storage())
+    storage = comparison.memory(node.meta["val"])
     while True:
         made_by = node.args[0] if node.target is operator.getitem else node
         if not getattr(made_by.target, "is_view", False):
             return node
-        if StorageWeakRef(made_by.args[0].meta["val"].untyped_storage()) != storage:
+        if comparison.memory(made_by.args[0].meta["val"]) != storage:
             return node
         node = made_by.args[0]

@@ -12,6 +12,10 @@ OPEN_RANGE_GROWTH = 4
 MAX_SIZE = 2**31 - 1
 
 
+class TooWide(InputError):
+    """The graph holds in only a part of a range that the user asked for."""
+
+
 class Range(NamedTuple):
     low: int
     opt: int

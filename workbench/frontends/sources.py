@@ -11,11 +11,17 @@ import torch
 from workbench.errors import InputError
 from workbench.frontends import export, exported
 from workbench.graph.program import Program
+from workbench.graph.symbolic import TRACING
 
 
 def load(source: Any, inputs: Any, dynamic: Any) -> Program:
     if isinstance(source, Program):
         return source
+    with TRACING:
+        return _load(source, inputs, dynamic)
+
+
+def _load(source: Any, inputs: Any, dynamic: Any) -> Program:
     name = "model"
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()

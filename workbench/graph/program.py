@@ -85,6 +85,11 @@ def on_device(argument: Any, device: torch.device) -> Any:
     return device if isinstance(argument, torch.device) else argument
 
 
+def without_autocast() -> Any:
+    """A graph has its casts written out, so a block of `torch.autocast` around the user's call must add none."""
+    return torch._C._DisableAutocast()
+
+
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -155,7 +160,8 @@ class Program:
             elif node.op == "output":
                 value = list(args[0])
             else:
-                value = call(node, args, dict(kwargs)) if call else node.target(*args, **kwargs)
+                with without_autocast():
+                    value = call(node, args, dict(kwargs)) if call else node.target(*args, **kwargs)
             values[node] = value
             yield node, value
             for used in node.all_input_nodes:
@@ -176,6 +182,12 @@ def op_name(target: Any) -> str:
     if isinstance(target, SourceOp):
         return target.name
     return f"{getattr(target, 'namespace', None) or target.__module__.lstrip('_')}.{target.__name__}"
+
+
+@functools.lru_cache(4096)
+def op_kind(target: Any) -> str:
+    """ "roll" for aten.roll.default."""
+    return op_name(target).split(".")[1]
 
 
 def is_random(target: Any) -> bool:

@@ -194,7 +194,12 @@ def is_paddle_tensor(value: Any) -> bool:
 
 def as_tensor(name: str, value: Any) -> torch.Tensor:
     if isinstance(value, np.ndarray):
-        return torch.from_numpy(np.require(value, requirements=["C", "W"]))
+        try:
+            return torch.from_numpy(np.require(value, value.dtype.newbyteorder("="), requirements=["C", "W"]))
+        except TypeError:
+            raise InputError(
+                f"{name!r} must hold numbers of a type that PyTorch has, and holds {value.dtype}."
+            ) from None
     if is_paddle_tensor(value):
         return from_dlpack(value.detach())
     if not isinstance(value, torch.Tensor):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -21,7 +22,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from workbench.errors import Unsupported
 from workbench.graph import sizes
-from workbench.graph.program import Spec
+from workbench.graph.program import Spec, without_autocast
 from workbench.graph.sizes import Call, Dim, Size, Symbol
 
 _SYMPY: dict[str, Callable[[Any, Any], Any]] = {
@@ -45,7 +46,10 @@ _SYMPY: dict[str, Callable[[Any, Any], Any]] = {
     "GreaterThan": operator.ge,
     "StrictGreaterThan": operator.gt,
 }
-_GUARD_CHECKS = 20_000
+# How many combinations of sizes a condition is tried at. SymPy is slow.
+_CHECKS, _SYMPY_CHECKS = 20_000, 400
+# PyTorch's tracers patch global state, so only one thread may trace at a time.
+TRACING = threading.RLock()
 
 
 class Sizes:
@@ -86,6 +90,38 @@ def is_about_size_one(guard: sympy.Basic) -> bool:
     return isinstance(guard, sympy.Ne) and guard.rhs in (0, 1) and "Mod" not in type(guard.lhs).__name__
 
 
+def renamed(formula: sympy.Basic, known: Mapping[sympy.Expr, Dim]) -> sympy.Basic:
+    """With our names for its symbols."""
+    with sympy.evaluate(False):
+        return formula.xreplace({theirs: sympy.Symbol(str(ours)) for theirs, ours in known.items()})
+
+
+def counterexample(formula: sympy.Basic, known: Mapping[sympy.Expr, Dim], least: int) -> str | None:
+    """Sizes from `least` up at which a condition fails, such as "s0 = 9". Long ranges are sampled."""
+    holds, used = Sizes(known).dim(formula), sorted(formula.free_symbols & known.keys(), key=str)
+    if not used or (holds is not None and sizes.bounds(holds)[0] > 0):
+        return None
+    count = int((_SYMPY_CHECKS if holds is None else _CHECKS) ** (1 / len(used)))
+    for point in itertools.product(*(_sample(known[each], least, count) for each in used)):
+        at = {str(known[each]): size for each, size in zip(used, point, strict=True)}
+        if holds is None:
+            fails = formula.xreplace(dict(zip(used, map(sympy.Integer, point), strict=True))) == sympy.false
+        else:
+            fails = not sizes.evaluate(holds, at)
+        if fails:
+            return ", ".join(f"{name} = {size}" for name, size in at.items())
+    return None
+
+
+def _sample(dim: Dim, least: int, count: int) -> list[int]:
+    """Every size in a short range. In a long one, runs at both ends and the tuned size, and a spread between."""
+    low, high = (max(end, least) for end in sizes.bounds(dim))
+    run = max(count // 4, 2)
+    runs = [range(start, start + run) for start in (low, sizes.evaluate(dim), high - run + 1)]
+    spread = range(low, high, max((high - low) // run, 1))
+    return sorted(size for size in set(spread).union(*runs) if low <= size <= high)
+
+
 class Fakes:
     """Makes fake tensors and symbolic ints for our sizes, and checks what PyTorch then assumes about them."""
 
@@ -114,9 +150,11 @@ class Fakes:
     def active(self) -> Iterator[None]:
         """For calling ops on the fakes."""
         with (
+            TRACING,
             self.mode,
             enable_python_dispatcher(),
             torch.no_grad(),
+            without_autocast(),
             # Or PyTorch would look at the example's sizes to choose a short cut, and assume them.
             symbolic_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
         ):
@@ -131,7 +169,7 @@ class Fakes:
         with self.active(), torch.backends.nnpack.flags(enabled=False):  # choosing it would assume the batch size
             # Each symbol is an argument too, since the tracer can compute only with sizes that it was given.
             traced = make_fx(lambda *given: function(*given[: len(args)]), **options)(*args, *symbolic)
-        self.check_guards()
+        self._check_guards()
         translate = self.sizes
         for node in traced.graph.nodes:
             node.meta["spec"] = translate.spec(node.meta.get("val"))
@@ -142,22 +180,11 @@ class Fakes:
         """The symbols in use, in the order of the last placeholders of a traced graph."""
         return list(self._symbols.values())
 
-    def check_guards(self) -> None:
-        for guard in self.env.guards:
-            formula = guard.expr
-            used = sorted(formula.free_symbols & self._symbols.keys(), key=str)
-            holds = self.sizes.dim(formula)
-            if not used or is_about_size_one(formula) or (holds is not None and sizes.bounds(holds)[0] > 0):
-                continue
-            ours = [self._symbols[each] for each in used]
-            for point in itertools.product(*(_sample(each, len(ours), holds is None) for each in ours)):
-                at = {each.name: value for each, value in zip(ours, point, strict=True)}
-                true = formula.subs(zip(used, point, strict=True)) if holds is None else sizes.evaluate(holds, at)
-                if not true:
-                    names = {theirs: sympy.Symbol(self._symbols[theirs].name) for theirs in used}
-                    raise Unsupported(
-                        f"PyTorch's formula for it assumes {formula.xreplace(names)}, which fails at {at}"
-                    )
+    def _check_guards(self) -> None:
+        known = {theirs: ours.size for theirs, ours in self._symbols.items()}
+        for formula in (guard.expr for guard in self.env.guards):
+            if not is_about_size_one(formula) and (at := counterexample(formula, known, least=2)):
+                raise Unsupported(f"PyTorch's formula for it assumes {renamed(formula, known)}, which fails at {at}")
 
     def _factor(self, factor: Symbol | Call) -> Any:
         if isinstance(factor, Call):
@@ -176,11 +203,3 @@ class Fakes:
             self._ints[factor] = self.env.create_symintnode(symbol, hint=example, source=source)
             self._symbols[symbol] = factor
         return self._ints[factor]
-
-
-def _sample(symbol: Symbol, among: int, slow: bool) -> list[int]:
-    """Every general size in a short range; both ends and the middle of a long one."""
-    low, high = max(symbol.low, 2), max(symbol.high, 2)
-    count = max(2, int((_GUARD_CHECKS // (100 if slow else 1)) ** (1 / among)) // 3)
-    runs = [range(start, start + count) for start in (low, symbol.opt, high - count + 1)]
-    return sorted({size for run in runs for size in run if low <= size <= high})

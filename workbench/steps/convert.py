@@ -15,7 +15,7 @@ from torch.fx.node import map_aggregate
 from workbench.converters.registry import Converter, Registry, code_of
 from workbench.errors import Unsupported
 from workbench.graph import sizes
-from workbench.graph.program import SourceOp, Spec, is_random, op_name, origin, specs
+from workbench.graph.program import SourceOp, Spec, is_random, op_name, origin, specs, without_autocast
 from workbench.graph.sizes import Size, Symbol
 from workbench.network import replay
 from workbench.network.block import FOLD_LIMIT, Block, SizeSource, is_static
@@ -48,7 +48,7 @@ def convert(
     node: fx.Node, values: Mapping[fx.Node, Any], sources: Mapping[Symbol, SizeSource], settings: Settings
 ) -> Step:
     work = _Work(node, Block(node.name, sources, settings.accumulate_in_fp32), settings)
-    with work.block.active():
+    with work.block.active(), without_autocast():
         try:
             return work.finish(work.run(values), [values[each] for each in node.all_input_nodes])
         except Exception as error:

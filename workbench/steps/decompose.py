@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from workbench.errors import Unsupported
-from workbench.frontends import functional, layouts
+from workbench.frontends import functional, layouts, recurrent
 from workbench.graph.program import SourceOp, on_device
 from workbench.graph.sizes import Shape, Size, Symbol
 from workbench.graph.symbolic import Fakes
@@ -106,6 +106,7 @@ def _trace(target: Any, nesting: pytree.TreeSpec, described: tuple[Any, ...]) ->
         module, symbols = attempt(torch.func.functionalize(run))
         if not functional.make_functional(module.graph):
             raise Unsupported("its decomposition changes a tensor in place")
+    recurrent.restore(module.graph)
     layouts.settle(module.graph)
     functional.prune(module.graph)
     for node in module.graph.nodes:

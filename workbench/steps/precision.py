@@ -16,7 +16,7 @@ import torch
 from torch import fx
 
 from workbench.errors import UnknownName
-from workbench.graph.program import Program, op_name, specs
+from workbench.graph.program import Program, op_kind, specs
 from workbench.network.layers import HALVES
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -94,7 +94,7 @@ def passes_through(node: fx.Node) -> bool:
 
 
 def _kind(node: fx.Node) -> str:
-    return op_name(node.target).split(".")[1] if node.op == "call_function" else ""
+    return op_kind(node.target) if node.op == "call_function" else ""
 
 
 def _names_a_dtype(node: fx.Node) -> bool:

@@ -10,7 +10,7 @@ import torch
 from torch import fx
 from torch.fx.node import map_aggregate
 
-from workbench.graph.program import Spec, op_name
+from workbench.graph.program import Spec, op_kind
 from workbench.network.layers import SMALL_INTEGERS, Constant
 from workbench.network.tensor import Tensor, as_tensor, result_type
 from workbench.steps import fallback
@@ -45,7 +45,7 @@ def _is_small(value: Any) -> bool:
 
 def widened(target: Any, args: Any, kwargs: Any) -> Any:
     """An op's arguments as its converter gets them."""
-    kind = op_name(target).split(".")[1]
+    kind = op_kind(target)
     if kind in _WRAPPING and any(map(_is_small, args)) and (dtype := result_type(*args)) in SMALL_INTEGERS:
         args = [each if getattr(each, "dtype", None) is dtype else as_tensor(carrier(each), dtype) for each in args]
     if kind in ("index", "index_put"):  # as an index, uint8 is a mask
