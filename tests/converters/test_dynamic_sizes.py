@@ -73,6 +73,13 @@ def test_resizing(mode, backend):
     check_images(functions, backend, low=4)
 
 
+def test_an_image_that_keeps_its_size_is_copied(backend):
+    functions = {"nearest": lambda x: F.interpolate(x, scale_factor=1.1)}
+    check_all(functions, [torch.randn(1, 1, 7, 9)], backend)
+    ranges, others = [{2: (4, 7, 40), 3: (4, 9, 40)}], [[torch.randn(1, 1, 23, 31)]]
+    check_all(functions, [torch.randn(1, 1, 7, 9)], backend, ranges, others)
+
+
 def test_a_long_cumulative_sum(backend):
     functions = {"rows": lambda x: x.cumsum(1), "columns": lambda x: x.t().float().cumsum(0)}
     first, *others = ([torch.randint(-9, 9, (2, length))] for length in (9000, 1, 2048, 50_000))
@@ -84,6 +91,8 @@ def test_a_tensor_that_is_empty_at_run_time(backend):
         "reduce": lambda x: (x.sum(0), x.mean(0), x.prod(0), x.sum(1), (x > 0).any(), (x > 0).all(0), x.amax(1)),
         "along": lambda x: (x.softmax(0), x.cumsum(0), x.flip(0), x.roll(1, 0), *x.sort(0), F.layer_norm(x, [4])),
         "grow": lambda x: (F.pad(x, (0, 0, 1, 1), value=2), torch.cat([x, x.new_ones(1, 4)]), x.t() @ x),
+        "infer": lambda x: x.unflatten(1, (2, -1)),
+        "search": lambda x: torch.searchsorted(x[:, 0].sort()[0], x.new_zeros(2)),
     }
     check_all(functions, [torch.randn(3, 4)], backend, [{0: (0, 3, 8)}], [[torch.randn(0, 4)], [torch.randn(5, 4)]])
 
@@ -97,6 +106,7 @@ def test_sizes_that_pass_through_floats(backend):
         "root": lambda x: x.new_ones(math.trunc(x.shape[0] ** 0.5)),
         "scalar": lambda x: x / x.shape[0] ** 0.5 + 1 / x.shape[0],
         "arange": lambda x: torch.arange(0.5, x.shape[0], 0.75),
+        "arange of integers": lambda x: torch.arange(-0.5, x.shape[0], 1.5, dtype=torch.int32),
     }
     others = [[torch.randn(size)] for size in (5, 7, 90, 170, 196, 200)]
     check_all(functions, [torch.randn(12)], backend, [{0: (5, 12, 200)}], others)

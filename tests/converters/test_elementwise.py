@@ -9,7 +9,7 @@ from torch import special
 
 import workbench as wb
 from tests.converters.side_by_side import check_all
-from tests.support import assert_same
+from tests.support import assert_same, runner
 
 SIZES = [0.0, 1e-20, 1e-6, 0.1, 0.24, 0.5, 0.99, 1.0, 1.5, 2.0, 2.5, 3.0, 7.0, 9.3, 30.0, 1e4, 1e20, math.inf]
 EDGES = torch.tensor([*SIZES, *(-size for size in SIZES), math.nan])
@@ -57,7 +57,7 @@ def test_binary_functions(backend):
 def test_special_functions(backend):
     functions = named(torch, "lgamma digamma i0 erfc") | named(special, "erfcx i0e log_ndtr")
     functions |= {"ndtri": lambda x: special.ndtri((-x.abs() - 0.01).exp()), "erfinv": lambda x: torch.erfinv(x / 61)}
-    poles = torch.tensor([0.0, -1.0, -7.0, 1.0, 2.0, 1e-6, math.nan])
+    poles = torch.tensor([0.0, -1.0, -7.0, -3e38, 1.0, 2.0, 1e-6, math.nan])
     check_all(functions, [torch.cat([torch.linspace(-8.97, 60, 997), poles])], backend, rtol=5e-5, atol=5e-6)
 
 
@@ -66,6 +66,37 @@ def test_float_remainders_are_exact(backend):
     wide = [torch.randn(size) * 10 ** torch.randint(-7, 9, size).float() for size in ([37, 1], [37])]
     tame = EDGES.where((EDGES.abs() != 1e-20) & (EDGES.abs() != 1e20), 0.3)
     check_all(functions, [tame[:, None], tame], backend, others=[wide], rtol=0, atol=0)
+
+
+def test_a_remainder_is_exact_however_large_the_quotient(backend):
+    a, b = torch.tensor([[3e38], [-1.7e33], [1e20]]), torch.tensor([1e-20, 0.3, 7.0, 2e38])
+    run, device = runner(wb.convert(lambda a, b: (a.fmod(b), a.fmod(0.5)), (a, b)), backend)
+    exact = a.double().fmod(b.double()).float(), torch.zeros_like(a)
+    assert_same(run(a.to(device), b.to(device)), exact, rtol=0, atol=0)
+
+
+def test_a_logarithm_counts_digits(backend):
+    x = torch.tensor([1, 9, 10, 999, 1000, 99_999, 100_000, 1e10, 1e-3, 1e-20])
+    check_all({"digits": lambda x: x.log10().floor()}, [x], backend)
+
+
+def test_a_learnt_exponent_stays_a_weight():
+    exponent = torch.nn.Parameter(torch.tensor(2.71875))
+    assert "2.71875" not in str(wb.convert(lambda x: x**exponent, torch.rand(3)).network.layers)
+
+
+@pytest.mark.parametrize("default", [torch.float16, torch.bfloat16, torch.float64])
+def test_the_default_dtype_does_not_reach_inside_an_op(default):
+    functions = {
+        "resize": lambda x: F.interpolate(x, scale_factor=1.7),
+        "tables": lambda x: ((x * 30).exp2(), x % 0.1, x.log2()),
+    }
+    x = torch.randn(1, 1, 300)
+    torch.set_default_dtype(default)
+    try:
+        check_all(functions, [x], "emulator")
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def test_floor_division_of_floats(backend):

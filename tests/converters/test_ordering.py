@@ -69,6 +69,10 @@ def test_topk_takes_k_from_a_shape(backend, largest):
     check(top, x, backend, {"x": {0: (4, 8, 20)}}, [other])
 
 
+def test_a_search_compares_in_the_dtype_of_the_sorted_values(backend):
+    check(lambda a, b: torch.searchsorted(a, b), (torch.tensor([0.1, 2]).half(), torch.tensor(0.1)), backend)
+
+
 def test_sort_at_the_layers_limit_is_one_ranking(backend):
     conversion = check(lambda x: tuple(x.sort(stable=True)), crowded((3840,), torch.int64), backend)
     assert [layer.type for layer in conversion["sort"].layers].count("TopK") == 1

@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch import nn
 
+import workbench as wb
 from tests.support import check
 
 LAYERS = {
@@ -23,6 +24,13 @@ def test_dynamic_batch_and_length(backend, name):
 
 def test_a_given_state_and_no_batch(backend):
     check(nn.LSTM(3, 4).eval(), (torch.randn(6, 3), (torch.randn(1, 4), torch.randn(1, 4))), backend)
+
+
+@pytest.mark.filterwarnings("ignore:dropout option")
+def test_dropout_is_refused_only_between_layers():
+    check(nn.GRU(3, 4, dropout=0.5), torch.randn(2, 2, 3), "emulator")
+    with pytest.raises(wb.ConversionError, match="training mode"):
+        wb.convert(nn.GRU(3, 4, 2, dropout=0.5), torch.randn(2, 2, 3))
 
 
 def test_cells(backend):

@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from tests.support import assert_same
+from workbench.errors import EngineError
 from workbench.graph.sizes import Symbol
-from workbench.network import emulator, loops, ops, replay
+from workbench.network import emulator, flavour, loops, ops, replay
 from workbench.network.block import Block, size_sources
 from workbench.network.layers import Network
 from workbench.network.tensor import Tensor, elementwise, emit
@@ -36,9 +37,12 @@ def inputs():
 
 
 def activations(x, odd, **_):
-    plain = [x.activation(kind) for kind in ("RELU", "SIGMOID", "TANH", "GELU_ERF", "GELU_TANH")]
-    shaped = [x.activation(kind, alpha=0.3, beta=0.6) for kind in ("LEAKY_RELU", "ELU", "CLIP", "HARD_SIGMOID")]
-    return [*plain, *shaped, *(odd.activation(kind) for kind in ("RELU", "SIGMOID", "TANH"))]
+    shaped = "LEAKY_RELU ELU SELU SOFTPLUS CLIP HARD_SIGMOID SCALED_TANH THRESHOLDED_RELU"
+    return [
+        *(x.activation(kind) for kind in emulator._ACTIVATIONS),
+        *(x.activation(kind, alpha=0.3, beta=0.6) for kind in shaped.split()),
+        *(odd.activation(kind) for kind in ("RELU", "SIGMOID", "TANH")),
+    ]
 
 
 def unaries(unit, odd, big, p, **_):
@@ -160,6 +164,37 @@ def recorded(kind):
 
 def test_no_layer_type_is_left_out():
     assert CASES.keys() == emulator.MEANINGS.keys() == {"Constant", "Loop", *replay._MAKERS}
+
+
+def test_activations_have_tensorrts_names_and_defaults():
+    trt, x = flavour.tensorrt(), torch.linspace(-3, 3, 13)
+    network = flavour.new_network(flavour.builder())
+    given = network.add_input("x", trt.float32, x.shape)
+    for name, kind in trt.ActivationType.__members__.items():
+        layer = network.add_activation(given, kind)
+        spelt_out = emulator.evaluate("Activation", [x], {"type": name, "alpha": layer.alpha, "beta": layer.beta})
+        assert_same(emulator.evaluate("Activation", [x], {"type": name}), spelt_out)
+
+
+POOL = {"window_size_nd": (2, 2), "stride_nd": (1, 1), "padding_nd": (0, 0), "average_count_excludes_padding": False}
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "settings"),
+    [
+        ("Resize", 1, {"resize_mode": "CUBIC", "coordinate_transformation": "HALF_PIXEL", "shape": (2, 4, 9, 9)}),
+        ("MatrixMultiply", 2, {"op0": "VECTOR", "op1": "VECTOR"}),
+        ("Normalization", 3, {"axes": (1,), "epsilon": 0.1}),
+        ("Pooling", 1, POOL | {"type": "MAX_AVERAGE_BLEND"}),
+        ("Pooling", 1, POOL | {"type": "MAX", "post_padding": (1, 1)}),
+    ],
+)
+def test_the_emulator_does_not_guess_at_a_setting(kind, count, settings):
+    x = Tensor("x", torch.float32, (2, 4, 4, 4))
+    with Block("case", {}).active() as block:
+        result = emit(kind, [x] * count, x.dtype, x.shape, **settings)
+    with pytest.raises(EngineError, match="does not know"):
+        emulator.run(Network(block.layers, {"result": result}), {"x": torch.randn(x.shape)})
 
 
 @pytest.mark.parametrize("kind", CASES)

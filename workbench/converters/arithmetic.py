@@ -43,8 +43,8 @@ def div(a: Tensor, b: Operand) -> Tensor:
 def power(x: Operand, exponent: Operand) -> Tensor:
     """Small whole powers are products. The POW layer takes only floats, so integers are multiplied out too."""
     dtype = result_type(x, exponent)
-    if isinstance(exponent, Tensor) and exponent.constant is not None and not exponent.rank:
-        exponent = exponent.constant.tensor.item()
+    if isinstance(exponent, Tensor) and not exponent.rank and exponent.constant and not exponent.constant.is_weight:
+        exponent = number if (number := exponent.constant.tensor.item()) % 1 == 0 else exponent
     if not dtype.is_floating_point:
         return _integer_power(as_tensor(x, dtype).as_number(), exponent).to(dtype)
     if isinstance(x, int | float) and x == 2:

@@ -77,7 +77,11 @@ def arange_to(end: Operand, *, dtype: torch.dtype | None) -> Tensor:
 def arange(start: Any, end: Any, step: Any = 1, *, dtype: torch.dtype | None) -> Tensor:
     if any(isinstance(each, float | Tensor) for each in (start, end, step)):
         count = rounded(in_floats(operator.truediv, in_floats(operator.sub, end, start), step), math.ceil)
-        counting = ops.arange(ops.maximum(count, 0), torch.float32)
+        counting = ops.arange(ops.maximum(count, 0))
+        if dtype is None or dtype.is_floating_point:
+            counting = counting.widen()
+        else:  # PyTorch cuts these two to integers before it counts
+            start, step = as_tensor(start, torch.int64), as_tensor(step, torch.int64)
     else:
         counting = ops.arange(ops.maximum(-((start - end) // step), 0))
     is_plain = isinstance(start, int) and isinstance(step, int) and (start, step) == (0, 1)

@@ -5,7 +5,7 @@ import math
 import torch
 
 from workbench.converters.registry import converter
-from workbench.converters.unary import power_of_two
+from workbench.converters.unary import whole_power
 from workbench.network import ops
 from workbench.network.layers import HALVES
 from workbench.network.tensor import Operand, Tensor, as_tensor, elementwise, result_type
@@ -21,15 +21,18 @@ def _operands(a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
 
 def _float_fmod(a: Tensor, b: Tensor) -> Tensor:
     """`a - trunc(a / b) * b` would round twice, and give 0 for 1.0 % 0.1. So this is long division in integers."""
-    if b.constant is not None and not b.rank and math.frexp(b.constant.tensor.item())[0] == 0.5:
+    known = b.constant.tensor.item() if b.constant is not None and not b.rank else None
+    if known is not None and known >= 1 and math.frexp(known)[0] == 0.5:
         return a - (a / b).trunc() * b  # a power of two rounds nothing
     top, bottom = abs(a), abs(b)
-    unit = power_of_two((bottom.log() / math.log(2)).floor() - 25)  # both are whole multiples of it
-    divisor, rest, left = ops.maximum((bottom / unit).to(torch.int64), 1), top / unit, as_tensor(0)
-    for shift in range(3 * _DIGIT, -1, -_DIGIT):
-        digit = (rest * 2.0**-shift).floor()
-        rest, left = rest - digit * 2.0**shift, (left * 2**_DIGIT + digit.to(torch.int64)) % divisor
-    size = ops.where((top / unit < math.inf) & (bottom > 0), left * unit, math.nan)
+    lowest = ops.maximum((bottom.log() / math.log(2)).floor() - 25, -126)
+    unit = whole_power(2, lowest)  # both are whole multiples of it
+    divisor, rest, left = ops.maximum((bottom / unit).to(torch.int64), 1), top, as_tensor(0)
+    for shift in range(7 * _DIGIT, -1, -_DIGIT):
+        place = whole_power(2, lowest + shift)
+        digit = ops.where(lowest + shift > 127, 0, (rest / place).floor())
+        rest, left = rest - digit * place, (left * 2**_DIGIT + digit.to(torch.int64)) % divisor
+    size = ops.where((top < math.inf) & (bottom > 0), left * unit, math.nan)
     return ops.where(top < bottom, a, ops.where(a < 0, -size, size))
 
 

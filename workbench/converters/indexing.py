@@ -6,8 +6,9 @@ import torch
 
 from workbench.converters.registry import converter
 from workbench.converters.selection import coordinates
-from workbench.graph.sizes import Dim
+from workbench.graph.sizes import Dim, product
 from workbench.network import ops
+from workbench.network.shapes import index_dtype, indexing_order
 from workbench.network.tensor import Tensor
 
 
@@ -37,15 +38,17 @@ def join_indices(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[list[int]
     per_axis: list[Tensor | None] = []
     for each in indices:
         per_axis += coordinates(each) if each is not None and each.dtype is torch.bool else [each]
-    given = {axis: wrapped(each, x.shape[axis]) for axis, each in enumerate(per_axis) if each is not None}
+    given = {axis: each for axis, each in enumerate(per_axis) if each is not None}
+    if index_dtype(product(x.shape[axis] for axis in given)) is torch.int64:
+        given = {axis: each.to(torch.int64) for axis, each in given.items()}
+    given = {axis: wrapped(each, x.shape[axis]) for axis, each in given.items()}
     first, *others = given
     flat = given[first]
     for axis in others:
         flat = flat * x.shape[axis] + given[axis]
-    if max(given) - first == len(others):
-        return list(range(x.rank)), first, x.flatten(first, max(given)), flat
-    order = [*given, *(axis for axis in range(x.rank) if axis not in given)]  # axes that were apart come first
-    return order, 0, x.permute(order).flatten(0, len(others)), flat
+    order = indexing_order(list(given), x.rank)
+    axis = order.index(first)
+    return order, axis, x.permute(order).flatten(axis, axis + len(others)), flat
 
 
 @converter("aten.index.Tensor", "aten._unsafe_index.Tensor")

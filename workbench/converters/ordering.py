@@ -9,6 +9,7 @@ from workbench.converters.registry import converter
 from workbench.graph.sizes import Dim, bounds
 from workbench.network import ops
 from workbench.network.flavour import TOPK_LIMIT
+from workbench.network.shapes import index_dtype
 from workbench.network.tensor import Tensor
 
 
@@ -17,7 +18,7 @@ def first_extreme(x: Tensor, dim: int | None, keepdim: bool, largest: bool) -> T
     if dim is None or not x.rank:
         return first_extreme(x.flatten(), 0, False, largest).reshape([1] * x.rank if keepdim else [])
     size = x.shape[dim]
-    position = ops.arange(size, torch.int32).along(dim, x.rank)
+    position = ops.arange(size, index_dtype(size)).along(dim, x.rank)
     x = x.as_number()
     candidates = ops.where(x == x.reduce("MAX" if largest else "MIN", dim, keepdim=True), position, size)
     if x.is_float:  # a NaN wins either way, so its position is moved below all others

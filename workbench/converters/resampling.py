@@ -9,9 +9,10 @@ from workbench.converters.registry import converter
 from workbench.converters.shape import repeat_interleave
 from workbench.converters.size import scaled
 from workbench.errors import Unsupported
-from workbench.graph.sizes import Dim, ceil_divide, equal
+from workbench.graph.sizes import Dim, bounds, ceil_divide, equal, product
 from workbench.network import ops
 from workbench.network.block import is_static
+from workbench.network.shapes import index_dtype
 from workbench.network.tensor import Tensor, as_tensor, emit
 
 Scales = Sequence[float | None]
@@ -44,13 +45,22 @@ def _cubic(distance: Tensor, a: float) -> Tensor:
     return ops.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, ops.where(d < 2, (((d - 5) * d + 8) * d - 4) * a, 0))
 
 
+def _keeps_size(x: Tensor, size: Sequence[Dim], scales: Scales) -> Dim:
+    """Whether scale factors just above 1 were rounded away. PyTorch then copies an image."""
+    axes = list(zip(x.shape[2:], size, scales, strict=True))
+    is_possible = all(scale and 0 <= (scale - 1) * bounds(old)[0] < 1 for old, _, scale in axes)
+    return product(equal(old, new) for old, new, _ in axes) if is_possible else 0
+
+
 def nearest(x: Tensor, size: Sequence[Dim], scales: Scales, offset: float) -> Tensor:
     """Doubling repeats each element. Other ratios hang on how float32 rounds, so they are computed as PyTorch does."""
+    is_copy = _keeps_size(x, size, scales) if x.rank == 4 and not offset else 0
     for axis, (old, new, scale) in enumerate(zip(x.shape[2:], size, scales, strict=True), 2):
         if factor := next((k for k in (1, 2, 4, 8) if new == old * k and scale in (None, k)), None):
             x = repeat_interleave(x, factor, axis, None)
         else:
             at = ((ops.arange(new, torch.float32) + offset) * _step(old, new, scale)).to(torch.int32)
+            at = at if is_copy == 0 else ops.where(as_tensor(is_copy), ops.arange(new, torch.int32), at)
             x = x.take(axis, ops.minimum(at, old - 1))
     return x
 
@@ -151,10 +161,11 @@ def grid_sample(x: Tensor, grid: Tensor, interpolation: int, padding: int, align
 def _grid_taps(at: Tensor, size: Dim, interpolation: int, padding: int, align_corners: bool) -> tuple[Tensor, Tensor]:
     """Positions and weights along one axis, for coordinates from -1 to 1."""
     low, span = (0, size - 1) if align_corners else (-0.5, size)
-    at = (at + 1) / 2 * span
-    if padding == 2:  # reflect
-        at = span - abs(at % (2 * ops.maximum(span, 1)) - span)
-    at = ops.clamp(at + low, 0, size - 1) if padding else at + low
+    at = (at + 1) / 2
+    if padding == 2:  # reflected before it is scaled, where nothing rounds: see `antialiased`
+        at = abs(at) % 2
+        at = ops.where(at > 1, 2 - at, at)
+    at = ops.clamp(at * span + low, 0, size - 1) if padding else at * span + low
     taps = at.unary("ROUND") if interpolation else at.floor() + ops.arange(2)
     weights = ops.where((taps > -1) & (taps < size), 1.0 if interpolation else 1 - abs(at - taps), 0)
     return ops.clamp(taps.to(torch.int32), 0, size - 1), weights
@@ -162,9 +173,9 @@ def _grid_taps(at: Tensor, size: Dim, interpolation: int, padding: int, align_co
 
 @converter("aten.grid_sampler_3d.default")
 def grid_sample_volume(x: Tensor, grid: Tensor, interpolation: int, padding: int, align_corners: bool) -> Tensor:
-    """The layer takes only images, so the eight neighbours of each point are gathered."""
+    """Standard TensorRT's layer takes only images, so the eight neighbours of each point are gathered."""
     points = grid.widen().flatten(1, 3)
-    flat, weights = as_tensor([0], torch.int32), as_tensor([1.0])
+    flat, weights = as_tensor([0], index_dtype(product(x.shape[2:]))), as_tensor([1.0])
     for size, coordinate in zip(x.shape[2:], (2, 1, 0), strict=True):
         at, share = _grid_taps(points[..., coordinate, None], size, interpolation, padding, align_corners)
         flat = (flat[..., None] * size + at[..., None, :]).flatten(-2)

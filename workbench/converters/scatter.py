@@ -10,7 +10,8 @@ from workbench.converters.registry import converter
 from workbench.converters.segments import COMBINE, combine_rows, overwrite
 from workbench.graph.sizes import Dim, product
 from workbench.network import ops
-from workbench.network.tensor import Operand, Tensor, as_tensor, broadcast_shapes
+from workbench.network.shapes import broadcast_shapes, inverse
+from workbench.network.tensor import Operand, Tensor, as_tensor
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod"}
 
@@ -62,7 +63,7 @@ def scatter_reduce(
         index = index + ops.arange(index.shape[each]).along(each, rank) * product(table.shape[each + 1 : rank])
     matrices = _matrix(table, rank), _matrix(index, rank - 1), _matrix(source, rank)
     total = reduce_rows(*matrices, how, include_self).reshape(table.shape)
-    return total.permute([order.index(each) for each in range(x.rank)])
+    return total.permute(inverse(order))
 
 
 @converter("aten.index_reduce.default")
@@ -102,7 +103,7 @@ def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accum
     written = (index_add if accumulate else index_copy)(
         merged, axis, flat, values.reshape(merged.shape_with(axis, flat.numel))
     )
-    return written.reshape([x.shape[each] for each in order]).permute([order.index(each) for each in range(x.rank)])
+    return written.reshape([x.shape[each] for each in order]).permute(inverse(order))
 
 
 def _put_where(x: Tensor, axis: int, mask: Tensor, values: Tensor, accumulate: bool) -> Tensor:

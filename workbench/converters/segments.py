@@ -9,6 +9,7 @@ from workbench.converters.long_sort import sort_indices
 from workbench.converters.reduction import shifted
 from workbench.graph.sizes import Dim, bounds, ceil_divide, maximum
 from workbench.network import ops
+from workbench.network.shapes import index_dtype
 from workbench.network.tensor import Tensor
 
 COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -50,8 +51,8 @@ def combine_rows(count: Dim, index: Tensor, rows: Tensor, how: str, is_sorted: b
     running = _running(index.unsqueeze(1), rows, COMBINE[how])
     # The last row of each run holds its total. The others are sent to a spare place.
     is_last = index != shifted(index, 0, -1, -1)
-    places, rank = ops.where(is_last, index, count), ops.arange(index.numel, torch.int32)
-    last = overwrite(ops.full([count + 1], -1, torch.int32), 0, places, rank).narrow(0, 0, count)
+    places, rank = ops.where(is_last, index, count), ops.arange(index.numel, index_dtype(index.numel))
+    last = overwrite(ops.full([count + 1], -1, rank.dtype), 0, places, rank).narrow(0, 0, count)
     return ops.where(last.unsqueeze(1) < 0, neutral, running.take(0, ops.maximum(last, 0)))
 
 

@@ -8,7 +8,8 @@ from workbench.errors import Unsupported
 from workbench.frontends.items import ITEM_BETWEEN
 from workbench.graph.sizes import Dim, Shape, bounds, maximum, minimum, product
 from workbench.network import ops
-from workbench.network.tensor import Tensor, as_tensor, broadcast_shapes
+from workbench.network.shapes import broadcast_shapes
+from workbench.network.tensor import Tensor, as_tensor
 
 
 def packed(mask: Tensor, room: Dim) -> tuple[Tensor, Tensor]:

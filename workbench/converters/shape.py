@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from workbench.converters.registry import converter
 from workbench.errors import Unsupported
-from workbench.graph.sizes import Dim, bounds, ceil_divide, equal, product
+from workbench.graph.sizes import Dim, bounds, ceil_divide, product
+from workbench.network import shapes
 from workbench.network.ops import concat, full, maximum, stack
 from workbench.network.tensor import Tensor
 
@@ -45,7 +46,7 @@ def flatten(x: Tensor, start_dim: int, end_dim: int) -> Tensor:
 
 @converter("aten.unflatten.int")
 def unflatten(x: Tensor, dim: int, sizes: Sequence[Dim]) -> Tensor:
-    return x.reshape([*x.shape[: x.axis(dim)], *sizes, *x.shape[x.axis(dim) + 1 :]])
+    return x.reshape(shapes.unflattened(x.shape, dim, sizes))
 
 
 @converter("aten.unsqueeze")
@@ -55,11 +56,7 @@ def unsqueeze(x: Tensor, dim: int) -> Tensor:
 
 @converter("aten.squeeze.default", "aten.squeeze.dim", "aten.squeeze.dims")
 def squeeze(x: Tensor, dims: int | Sequence[int] | None = None) -> Tensor:
-    """Only the axes of size 1 go, so the result's rank must not hang on a dynamic size."""
-    axes = () if dims == [] else x.axes(dims)
-    if any(bounds(equal(x.shape[axis], 1)) == (0, 1) and bounds(x.shape[axis])[0] <= 1 for axis in axes):
-        raise Unsupported("it would remove a dynamic axis only when its size is 1; squeeze the axes that you mean")
-    return x.squeeze([axis for axis in axes if x.shape[axis] == 1])
+    return x.reshape(shapes.squeezed(x.shape, () if dims == [] else x.axes(dims)))
 
 
 @converter("aten.permute")
@@ -137,9 +134,7 @@ def split_with_sizes(x: Tensor, sizes: Sequence[Dim], dim: int) -> list[Tensor]:
 
 @converter("aten.split.Tensor", "aten.unsafe_split.Tensor")
 def split(x: Tensor, size: Dim, dim: int) -> list[Tensor]:
-    """The last piece takes what is left."""
-    full_pieces = int(maximum(ceil_divide(x.shape[dim], maximum(size, 1)), 1)) - 1
-    return split_with_sizes(x, [size] * full_pieces + [x.shape[dim] - size * full_pieces], dim)
+    return split_with_sizes(x, shapes.pieces(x.shape[dim], size), dim)
 
 
 @converter("aten.cat.default", "aten.concat.default", "aten.concatenate.default")

@@ -83,7 +83,7 @@ def lgamma(x: Tensor) -> Tensor:
     series = polynomial(1 / (x * x), [1 / 12, -1 / 360, 1 / 1260]) / size + math.log(2 * math.pi) / 2
     positive = ops.where(size < 4, small, (size - 0.5) * size.log() - size + series)
     negative = math.log(math.pi) - size.log() - abs(_turn(x).unary("SIN")).log() - positive
-    return ops.where(size == math.inf, math.inf, ops.where(x < 0, negative, positive))
+    return ops.where((x == math.inf) | ((x < 0) & (x == x.floor())), math.inf, ops.where(x < 0, negative, positive))
 
 
 @converter("aten.digamma.default")

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 
-import torch
-
 from workbench.converters import ordering
 from workbench.converters.reduction import reaches
 from workbench.converters.registry import converter
 from workbench.graph.sizes import Dim, bounds
 from workbench.network import ops
-from workbench.network.tensor import Operand, Tensor, as_tensor
+from workbench.network.shapes import index_dtype
+from workbench.network.tensor import Operand, Tensor, as_tensor, result_type
 
 Pair = tuple[Tensor, Tensor]
 
@@ -78,14 +77,16 @@ def searchsorted(
     ordered: Tensor, values: Operand, out_int32: bool, right: bool, side: str | None, sorter: Tensor | None
 ) -> Tensor:
     """A binary search, for all values at once."""
-    ordered, values = ordered if sorter is None else ordered.gather(-1, sorter), as_tensor(values)
-    low, high = ops.full(values.shape, 0, torch.int32), as_tensor(ordered.shape[-1], torch.int32)
-    for _ in range(bounds(ordered.shape[-1])[1].bit_length()):
+    dtype, length = result_type(ordered, values), ordered.shape[-1]
+    ordered = (ordered if sorter is None else ordered.gather(-1, sorter)).to(dtype).never_empty()
+    values, positions = as_tensor(values, dtype), index_dtype(2 * length)
+    low, high = ops.full(values.shape, 0, positions), as_tensor(length, positions)
+    for _ in range(bounds(length)[1].bit_length()):
         middle = ops.minimum((low + high) // 2, ordered.shape[-1] - 1)
         found = ordered.take(0, middle) if ordered.rank == 1 else ordered.gather(-1, middle)
         is_above = found > values if right or side == "right" else found >= values
         low, high = ops.where(is_above, low, middle + 1), ops.where(is_above, middle, high)
-    return low
+    return low if bounds(length)[0] > 0 else ops.minimum(low, length)
 
 
 @converter("aten.bucketize.Tensor", "aten.bucketize.Scalar")

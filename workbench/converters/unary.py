@@ -24,11 +24,16 @@ def _rounding(name: str) -> None:
 
 
 _TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh")
-for _name in ("exp", "log", "sqrt", "erf", "neg", *_TRIGONOMETRIC):
+for _name in ("exp", "log", "sqrt", "erf", *_TRIGONOMETRIC):
     _direct(_name, _name.upper())
 _direct("reciprocal", "RECIP")
 for _name in ("floor", "ceil", "round"):
     _rounding(_name)
+
+
+@converter("aten.neg.default")
+def negative(x: Tensor) -> Tensor:
+    return -x
 
 
 @converter("aten.abs.default")
@@ -85,29 +90,32 @@ def signbit(x: Tensor) -> Tensor:
 
 @converter("aten.log2.default")
 def log2(x: Tensor) -> Tensor:
-    """Exact at powers of two, since `floor(log2(x))` is common and would be one off."""
-    result = x.widen().log() / math.log(2)
-    whole = result.unary("ROUND")
-    return ops.where(power_of_two(whole) == x, whole, result)
+    return _logarithm(x, 2)
 
 
 @converter("aten.log10.default")
 def log10(x: Tensor) -> Tensor:
-    result = x.widen().log() / math.log(10)
+    return _logarithm(x, 10)
+
+
+def _logarithm(x: Tensor, base: int) -> Tensor:
+    """Exact at powers of the base, since `floor(log2(x))` is common and would be one off."""
+    result = x.widen().log() / math.log(base)
     whole = result.unary("ROUND")
-    return ops.where(abs(result - whole) < 1.5e-7 * abs(whole), whole, result)
+    return ops.where(whole_power(base, whole) == x.widen(), whole, result)
 
 
 @converter("aten.exp2.default")
 def exp2(x: Tensor) -> Tensor:
     whole = ops.clamp(x.widen().floor(), -126, 127)
-    return power_of_two(whole) * 2 ** (x - whole)
+    return whole_power(2, whole) * 2 ** (x - whole)
 
 
-def power_of_two(exponent: Tensor) -> Tensor:
+def whole_power(base: int, exponent: Tensor) -> Tensor:
     """For a whole exponent, kept to float32's range. It is read from a table, since POW may be one bit off."""
-    table = ops.as_tensor([2.0**power for power in range(-126, 128)])
-    return table.take(0, ops.clamp(exponent.to(torch.int32), -126, 127) + 126)
+    low, high = math.ceil(-126 / math.log2(base)), math.ceil(128 / math.log2(base)) - 1
+    table = ops.as_tensor([float(base) ** power for power in range(low, high + 1)])
+    return table.take(0, ops.clamp(exponent.to(torch.int32), low, high) - low)
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from workbench.converters.registry import converter
 from workbench.graph.sizes import Dim, product
 from workbench.network import ops
-from workbench.network.tensor import Tensor, from_front, window
+from workbench.network.shapes import from_front, window
+from workbench.network.tensor import Tensor
 
 
 @converter("aten.narrow.default", "aten.narrow_copy.default")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -20,6 +21,7 @@ MEANINGS: dict[str, Callable[..., Any]] = {}
 # These compute in float32 and round once. The rest only move or compare values.
 _ARITHMETIC = {"ElementWise", "Unary", "Activation", "Reduce", "Cumulative", "SoftMax", "MatrixMultiply", "Pooling"}
 _ARITHMETIC |= {"Convolution", "Deconvolution", "Normalization", "Resize", "GridSample"}
+_LARGEST = torch.finfo(torch.float32).max
 
 
 def run(network: Network, inputs: Mapping[str, T], device: torch.device | str = "cpu") -> dict[str, T]:
@@ -42,6 +44,8 @@ def walk(network: Network, inputs: Mapping[str, T], device: torch.device | str) 
         else:
             try:
                 results = [result.to(device) for result in evaluate(layer.type, given, layer.attributes)]
+            except (NotImplementedError, TypeError) as error:
+                raise EngineError(f"The emulator does not know layer {layer.name}, {layer}: {error}") from error
             except (IndexError, RuntimeError) as error:
                 if isinstance(error, torch.OutOfMemoryError):
                     raise
@@ -71,6 +75,12 @@ def meaning(kind: str) -> Callable[[Meaning], Meaning]:
         return function
 
     return register
+
+
+def _known(setting: Any, *known: Any) -> None:
+    """A user's converter may set what no built-in one does, and a guess at its meaning would be a wrong result."""
+    if setting not in known:
+        raise NotImplementedError(f"it has no meaning for {setting}, only for {', '.join(map(str, known))}")
 
 
 @meaning("Constant")
@@ -135,20 +145,28 @@ def _unary(x: T, op: str) -> Any:
     return getattr(torch, {"RECIP": "reciprocal", "NOT": "logical_not"}.get(op, op.lower()))(x)
 
 
+# The defaults of `alpha` and `beta` are TensorRT's.
+_ACTIVATIONS: dict[str, Callable[..., T]] = {
+    "RELU": lambda x, **_: x.relu(),
+    "SIGMOID": lambda x, **_: x.sigmoid(),
+    "TANH": lambda x, **_: x.tanh(),
+    "SOFTSIGN": lambda x, **_: F.softsign(x),
+    "GELU_ERF": lambda x, **_: F.gelu(x),
+    "GELU_TANH": lambda x, **_: F.gelu(x, approximate="tanh"),
+    "LEAKY_RELU": lambda x, alpha=0.01, **_: F.leaky_relu(x, alpha),
+    "ELU": lambda x, alpha=1.0, **_: F.elu(x, alpha),
+    "THRESHOLDED_RELU": lambda x, alpha=1.0, **_: x.where(x > alpha, 0),
+    "SELU": lambda x, alpha=1.6732632, beta=1.050701: beta * F.elu(x, alpha),
+    "SOFTPLUS": lambda x, alpha=1.0, beta=1.0: alpha * F.softplus(beta * x),
+    "SCALED_TANH": lambda x, alpha=1.0, beta=1.0: alpha * (beta * x).tanh(),
+    "HARD_SIGMOID": lambda x, alpha=0.2, beta=0.5: _without_nan(alpha * x + beta, "MAX").clamp(0, 1),
+    "CLIP": lambda x, alpha=-_LARGEST, beta=_LARGEST: _without_nan(x, "MAX").clamp(max=beta).clamp(min=alpha),
+}
+
+
 @meaning("Activation")
-def _activation(x: T, type: str, alpha: float = 0.0, beta: float = 0.0) -> T:
-    functions: dict[str, Callable[[], T]] = {
-        "RELU": x.relu,
-        "SIGMOID": x.sigmoid,
-        "TANH": x.tanh,
-        "LEAKY_RELU": lambda: F.leaky_relu(x, alpha),
-        "ELU": lambda: F.elu(x, alpha),
-        "CLIP": lambda: _without_nan(x, "MAX").clamp(alpha, beta),
-        "HARD_SIGMOID": lambda: _without_nan(alpha * x + beta, "MAX").clamp(0, 1),
-        "GELU_ERF": lambda: F.gelu(x),
-        "GELU_TANH": lambda: F.gelu(x, approximate="tanh"),
-    }
-    return functions[type]()
+def _activation(x: T, type: str, **parameters: float) -> T:
+    return _ACTIVATIONS[type](x, **parameters)
 
 
 @meaning("Select")
@@ -216,6 +234,7 @@ def _inside(index: T, size: int) -> T:
 
 @meaning("Gather")
 def _gather(x: T, index: T, mode: str, axis: int) -> T:
+    _known(mode, "DEFAULT", "ELEMENT")
     index = _inside(index, x.shape[axis])
     if mode == "ELEMENT":
         return x.gather(axis, index)
@@ -246,7 +265,9 @@ def _reduce(x: T, op: str, axes: Sequence[int], keep_dims: bool) -> T:
 
 
 @meaning("TopK")
-def _top_k(x: T, count: T | None = None, *, op: str, axes: Sequence[int], k: int = 0) -> tuple[T, T]:
+def _top_k(
+    x: T, count: T | None = None, *, op: str, axes: Sequence[int], k: int = 1, indices_type: torch.dtype = torch.int32
+) -> tuple[T, T]:
     [axis], k = axes, k if count is None else int(count)
     if k > min(TOPK_LIMIT, x.shape[axis]):
         raise IndexError(f"k is {k}, for an axis of {x.shape[axis]} and a limit of {TOPK_LIMIT}")
@@ -255,7 +276,7 @@ def _top_k(x: T, count: T | None = None, *, op: str, axes: Sequence[int], k: int
     # TensorRT promises no place for NaN. Ranking it lowest, unlike PyTorch, shows up converters that rely on one.
     key = x.masked_fill(x.isnan(), -torch.inf) if x.is_floating_point() else x
     indices = key.argsort(dim=axis, descending=op == "MAX", stable=True).narrow(axis, 0, k)
-    return x.gather(axis, indices), indices.int()
+    return x.gather(axis, indices), indices.to(indices_type)
 
 
 @meaning("Cumulative")
@@ -275,39 +296,54 @@ def _softmax(x: T, axes: Sequence[int]) -> T:
 
 @meaning("Fill")
 def _fill(shape: T, start: T, step: T, operation: str, to_type: torch.dtype) -> T:
+    _known(operation, "LINSPACE")
     return start + step * torch.arange(int(shape), dtype=to_type, device=step.device)
 
 
 @meaning("MatrixMultiply")
 def _matrix_multiply(a: T, b: T, op0: str, op1: str) -> T:
+    for op in (op0, op1):
+        _known(op, "NONE", "TRANSPOSE")
     return (a.mT if op0 == "TRANSPOSE" else a) @ (b.mT if op1 == "TRANSPOSE" else b)
 
 
-def _margins(settings: Mapping[str, Any], sign: int) -> list[int]:
-    pairs = zip(reversed(settings["pre_padding"]), reversed(settings["post_padding"]), strict=True)
-    return [sign * amount for pair in pairs for amount in pair]
-
-
-def _convolve(x: T, kernel: T, bias: T | None, settings: Mapping[str, Any], transposed: bool) -> T:
-    zeros = [0] * (x.ndim - 2)
-    stride, dilation, groups = settings["stride_nd"], settings["dilation_nd"], settings["num_groups"]
+def _convolve(
+    is_transposed: bool,
+    x: T,
+    kernel: T,
+    bias: T | None = None,
+    *,
+    num_output_maps: int,
+    kernel_size_nd: Sequence[int],
+    num_groups: int,
+    stride_nd: Sequence[int],
+    dilation_nd: Sequence[int],
+    pre_padding: Sequence[int],
+    post_padding: Sequence[int],
+) -> T:
+    """A convolution pads its input, and a transposed one crops its result."""
+    margins = [amount for pair in zip(pre_padding[::-1], post_padding[::-1], strict=True) for amount in pair]
+    x, zeros = x if is_transposed else F.pad(x, margins), [0] * (x.ndim - 2)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        return torch.convolution(x, kernel, bias, stride, zeros, dilation, transposed, zeros, groups)
+        y = torch.convolution(x, kernel, bias, stride_nd, zeros, dilation_nd, is_transposed, zeros, num_groups)
+    return F.pad(y, [-amount for amount in margins]) if is_transposed else y
 
 
-@meaning("Convolution")
-def _convolution(x: T, kernel: T, bias: T | None, **settings: Any) -> T:
-    return _convolve(F.pad(x, _margins(settings, 1)), kernel, bias, settings, transposed=False)
-
-
-@meaning("Deconvolution")
-def _deconvolution(x: T, kernel: T, bias: T | None, **settings: Any) -> T:
-    return F.pad(_convolve(x, kernel, bias, settings, transposed=True), _margins(settings, -1))
+meaning("Convolution")(functools.partial(_convolve, False))
+meaning("Deconvolution")(functools.partial(_convolve, True))
 
 
 @meaning("Pooling")
-def _pooling(x: T, type: str, average_count_excludes_padding: bool, **settings: Sequence[int]) -> Any:
-    window = settings["window_size_nd"], settings["stride_nd"], settings["padding_nd"]
+def _pooling(
+    x: T,
+    type: str,
+    window_size_nd: Sequence[int],
+    stride_nd: Sequence[int],
+    padding_nd: Sequence[int],
+    average_count_excludes_padding: bool,
+) -> Any:
+    _known(type, "MAX", "AVERAGE")
+    window = window_size_nd, stride_nd, padding_nd
     if type == "MAX":
         return getattr(F, f"max_pool{x.ndim - 2}d")(_without_nan(x, type), *window)
     return getattr(F, f"avg_pool{x.ndim - 2}d")(x, *window, count_include_pad=not average_count_excludes_padding)
@@ -315,6 +351,7 @@ def _pooling(x: T, type: str, average_count_excludes_padding: bool, **settings: 
 
 @meaning("Normalization")
 def _normalization(x: T, scale: T, shift: T, axes: Sequence[int], epsilon: float) -> T:
+    _known(tuple(axes), tuple(range(axes[0], x.ndim)))
     return F.layer_norm(x, x.shape[axes[0] :], eps=epsilon) * scale + shift
 
 
@@ -322,6 +359,7 @@ def _normalization(x: T, scale: T, shift: T, axes: Sequence[int], epsilon: float
 def _resize(
     x: T, sizes: T | None = None, *, resize_mode: str, coordinate_transformation: str, shape: Sequence[int] = ()
 ) -> T:
+    _known(resize_mode, "NEAREST", "LINEAR")
     for axis, new in enumerate(shape if sizes is None else sizes.tolist()):
         if (old := x.shape[axis]) == new:
             continue

@@ -13,6 +13,7 @@ from workbench.graph.sizes import Dim, Size, bounds
 from workbench.network import block
 from workbench.network.block import is_static
 from workbench.network.flavour import TOPK_LIMIT
+from workbench.network.shapes import index_dtype
 from workbench.network.tensor import Operand, Tensor, as_tensor, elementwise, emit, is_unrolled, matmul, result_type
 from workbench.network.tensor import select as where
 
@@ -98,7 +99,7 @@ def stack(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 def top_k(x: Tensor, k: Dim, dim: int, largest: bool) -> tuple[Tensor, Tensor]:
-    """One TopK layer: values and int32 indices. Ties keep their order. `x` must hold no NaN."""
+    """One TopK layer: values and indices. Ties keep their order. `x` must hold no NaN."""
     if bounds(k)[1] > TOPK_LIMIT:
         raise Unsupported(f"the TopK layer keeps at most {TOPK_LIMIT} items, and k can be {bounds(k)[1]}")
     if 0 not in (k, x.numel) and min(bounds(size)[0] for size in (k, *x.shape)) <= 0:  # the kernel crashes on nothing
@@ -107,10 +108,15 @@ def top_k(x: Tensor, k: Dim, dim: int, largest: bool) -> tuple[Tensor, Tensor]:
     if x.rank == 1:  # the layer needs two axes
         values, indices = top_k(x.unsqueeze(0), k, 1, largest)
         return values.squeeze(0), indices.squeeze(0)
-    shape = x.shape_with(dim, k)
+    if x.axis(dim) < x.rank - 4:  # and ranks one of the last four
+        values, indices = top_k(x.movedim(dim, -1), k, -1, largest)
+        return values.movedim(-1, dim), indices.movedim(-1, dim)
+    shape, positions = x.shape_with(dim, k), index_dtype(x.numel)
     attributes: dict[str, Any] = {"op": "MAX" if largest else "MIN", "axes": (x.axis(dim),)}
-    inputs, attributes = ([x], attributes | {"k": k}) if isinstance(k, int) else ([x, as_tensor(k)], attributes)
-    found = block.current().emit("TopK", inputs, [(x.dtype, shape), (torch.int32, shape)], attributes)
+    attributes |= {"k": k} if isinstance(k, int) else {}
+    attributes |= {"indices_type": positions} if positions is torch.int64 else {}  # or the build fails
+    inputs = [x] if isinstance(k, int) else [x, as_tensor(k, torch.int32)]
+    found = block.current().emit("TopK", inputs, [(x.dtype, shape), (positions, shape)], attributes)
     return Tensor.of(found[0]), Tensor.of(found[1])
 
 

@@ -14,8 +14,9 @@ from workbench.errors import Unsupported
 from workbench.graph import sizes
 from workbench.graph.sizes import Dim, Shape, Size, bounds
 from workbench.network import block
-from workbench.network.block import is_static
+from workbench.network.block import MAX_RANK, is_static
 from workbench.network.layers import HALVES, SMALL_INTEGERS, Constant, Value
+from workbench.network.shapes import broadcast_shapes, from_front, index_dtype, inferred, window
 
 Scalar: TypeAlias = bool | int | float | Size
 Axes: TypeAlias = int | Sequence[int] | None
@@ -104,8 +105,7 @@ class Tensor(Value):
 
     def reshape(self, shape: Sequence[Dim]) -> Tensor:
         """One size may be -1. A 0 means empty, as in PyTorch."""
-        known = sizes.product(dim for dim in shape if dim != -1)
-        target = tuple(self.numel // sizes.maximum(known, 1) if dim == -1 else dim for dim in shape)
+        target = inferred(shape, self.numel)
         if target == self.shape:
             return self
         if is_static(target):
@@ -250,10 +250,12 @@ class Tensor(Value):
         """One Reduce layer: "SUM", "PROD", "MAX", "MIN" or "AVG"."""
         if not (axes := self.axes(dims)):
             return self
-        if len(axes) == 1 and is_unrolled(self.shape[axes[0]]):  # over two axes it is left alone
-            result = self.unsqueeze(axes[0]).reduce(op, [axes[0], axes[0] + 1])
-            return result.unsqueeze(axes[0]) if keepdim else result
         shape = tuple(1 if i in axes else size for i, size in enumerate(self.shape) if keepdim or i not in axes)
+        if len(axes) == 1 and is_unrolled(self.shape[axes[0]]):  # over two axes it is left alone
+            x, axis = self, axes[0]
+            if x.rank == MAX_RANK:  # make room for one more
+                x, axis = (x.flatten(0, axis - 1), 1) if axis > 1 else (x.flatten(axis + 1), axis)
+            return x.unsqueeze(axis).reduce(op, [axis, axis + 1]).reshape(shape)
         return emit("Reduce", [self], self.dtype, shape, op=op, axes=axes, keep_dims=keepdim)
 
     def sum(self, dims: Axes = None, keepdim: bool = False) -> Tensor:
@@ -281,7 +283,8 @@ class Tensor(Value):
         return self.to(torch.bool).as_number().reduce("MIN", dims, keepdim) > 0
 
     def cumsum(self, dim: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
-        x = self.as_number().with_rank(1)
+        x = self.with_rank(1)
+        x = x.to(index_dtype(x.shape[dim])) if x.dtype is torch.bool else x
         if bounds(x.shape[dim])[1] > 8 * _SCAN_BLOCK and not exclusive and not reverse:
             return x.movedim(dim, -1)._cumsum_in_blocks().movedim(-1, dim)
         inputs = [filled := x.never_empty(), as_tensor(x.axis(dim))]
@@ -339,7 +342,7 @@ class Tensor(Value):
         return self if self.dtype is torch.bool else self.unary("ABS")
 
     def __neg__(self) -> Tensor:
-        return self.unary("NEG")
+        return self.unary("NEG") if self.is_float else 0 - self  # standard TensorRT negates only floats
 
     def __invert__(self) -> Tensor:
         return self.unary("NOT") if self.dtype is torch.bool else -1 - self
@@ -444,6 +447,8 @@ def as_tensor(value: Operand | torch.Tensor | Sequence[Any], dtype: torch.dtype 
         return Tensor.of(block.current().vector([value])).reshape([]).to(dtype)
     if isinstance(value, bool | int | float):
         return _scalar(repr(value), value, dtype or result_type(value))
+    if dtype is None and isinstance(value, Sequence) and torch.as_tensor(value).is_floating_point():
+        dtype = torch.float32
     return Tensor.of(block.literal(torch.as_tensor(value, dtype=dtype)))
 
 
@@ -455,7 +460,7 @@ def _scalar(_text: str, value: float, dtype: torch.dtype) -> Tensor:
 
 
 def result_type(*operands: Operand) -> torch.dtype:
-    """PyTorch's type promotion."""
+    """PyTorch's type promotion. A Python float counts as float32, whatever `torch.set_default_dtype` says."""
     kinds: list[Any] = [(each.dtype, each.rank > 0) if isinstance(each, Tensor) else type(each) for each in operands]
     return _promote(*kinds)
 
@@ -466,18 +471,10 @@ def _promote(*kinds: Any) -> torch.dtype:
         torch.empty([1] * kind[1], dtype=kind[0]) if isinstance(kind, tuple) else 1 if kind is Size else kind(1)
         for kind in kinds
     ]
+    if float in kinds and not any(torch.is_tensor(each) and each.is_floating_point() for each in stand_ins):
+        return torch.float32
     kind = torch._prims_common.ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
     return torch._prims_common.elementwise_dtypes(*stand_ins, type_promotion_kind=kind)[1]
-
-
-def broadcast_shapes(*shapes: Shape) -> Shape:
-    rank = max(map(len, shapes))
-    result = []
-    for dims in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        # Export has made sure that dynamic sizes that meet are equal. A fixed one says the most.
-        sized = sorted((dim for dim in dims if dim != 1), key=lambda dim: (isinstance(dim, Size), -bounds(dim)[0]))
-        result.append(sized[0] if sized else 1)
-    return tuple(result)
 
 
 def aligned(*tensors: Tensor) -> tuple[list[Tensor], Shape]:
@@ -557,20 +554,3 @@ def matmul(a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
         b = b.slice([0] * rank, b.shape_with(-1 if transpose_b else -2, 8), mode="fill")
     a, b = accumulator(a), accumulator(b)
     return emit("MatrixMultiply", [a, b], a.dtype, shape, op0="NONE", op1="TRANSPOSE" if transpose_b else "NONE")
-
-
-def from_front(index: Dim, size: Dim) -> Dim:
-    """An index that may count from the end."""
-    return index + size * (index < 0)
-
-
-def window(part: slice, size: Dim) -> tuple[Dim, Dim, Dim]:
-    """The start, length and step of a Python slice of an axis."""
-    step = 1 if part.step is None else part.step
-    if bounds(step)[0] <= 0:
-        raise Unsupported("a slice's step must be positive")
-    start, stop = (
-        default if bound is None else sizes.minimum(sizes.maximum(from_front(bound, size), 0), size)
-        for bound, default in ((part.start, 0), (part.stop, size))
-    )
-    return start, sizes.ceil_divide(sizes.maximum(stop - start, 0), step), step

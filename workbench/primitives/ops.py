@@ -9,7 +9,7 @@ import torch
 
 from workbench.graph import sizes
 from workbench.graph.sizes import Dim, Shape
-from workbench.network.tensor import window
+from workbench.network.shapes import window
 from workbench.primitives.meanings import REDUCTIONS
 from workbench.primitives.value import (
     Operand,

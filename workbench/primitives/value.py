@@ -16,6 +16,7 @@ from workbench.errors import InputError
 from workbench.graph import sizes
 from workbench.graph.program import Origin, Spec, dtype_name, is_random, op_name
 from workbench.graph.sizes import Dim, Shape, Size
+from workbench.network.shapes import inferred
 from workbench.primitives.meanings import COMPARISONS, MEANINGS
 
 Number: TypeAlias = bool | int | float | Size
@@ -281,8 +282,7 @@ def reshape(x: Value, shape: Sequence[Dim]) -> Value:
     """The same elements in row-major order. One size may be -1."""
     tensors("reshape", x=x)
     asked, count = as_shape("reshape", shape, -1), sizes.product(x.shape)
-    known = sizes.product(size for size in asked if size != -1)
-    target = tuple(count // sizes.maximum(known, 1) if size == -1 else size for size in asked)
+    target = inferred(asked, count)
     fits = asked.count(-1) < 2 and same(sizes.product(target), count)
     require(fits, "reshape", "shape", f"hold the {count} elements of `x`", list(asked))
     return x if target == x.shape else apply("reshape", [x], target, shape=target)

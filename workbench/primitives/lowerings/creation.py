@@ -52,7 +52,7 @@ def full(size: Sequence[Dim], value: Operand, *, dtype: torch.dtype | None) -> V
 
 @lowers("aten.scalar_tensor.default")
 def scalar_tensor(value: Operand, *, dtype: torch.dtype | None) -> Value:
-    return as_value(value, dtype or torch.float32)
+    return as_value(value, dtype or torch.get_default_dtype())
 
 
 @lowers("aten.full_like.default")

@@ -9,6 +9,7 @@ import torch
 from workbench.errors import Unsupported
 from workbench.graph import sizes
 from workbench.graph.sizes import Dim
+from workbench.network.shapes import indexing_order, inverse
 from workbench.primitives import ops
 from workbench.primitives.compound import (
     along,
@@ -173,8 +174,7 @@ def _flat_index(x: Value, indices: Sequence[Value | None]) -> tuple[list[int], i
     flat = given[axes[0]]
     for axis in axes[1:]:
         flat = flat * x.shape[axis] + given[axis]
-    together = axes[-1] - axes[0] + 1 == len(axes)
-    order = list(range(x.ndim)) if together else [*axes, *(axis for axis in range(x.ndim) if axis not in given)]
+    order = indexing_order(axes, x.ndim)
     first = order.index(axes[0])
     return order, first, flatten(ops.transpose(x, order), first, first + len(axes) - 1), flat
 
@@ -196,4 +196,4 @@ def index_put(x: Value, indices: Sequence[Value | None], values: Value, accumula
     flat = flatten(flat)
     y, flat = reshape(y, shape_with(merged.shape, axis, flat.shape[0])), along(flat, axis, merged.ndim)
     written = ops.scatter_add(merged, y, flat, axis) if accumulate else _overwrite(merged, y, flat, axis)
-    return ops.transpose(reshape(written, [x.shape[i] for i in order]), [order.index(i) for i in range(x.ndim)])
+    return ops.transpose(reshape(written, [x.shape[i] for i in order]), inverse(order))

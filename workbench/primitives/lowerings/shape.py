@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.errors import Unsupported
 from workbench.graph import sizes
 from workbench.graph.sizes import Dim
-from workbench.network.tensor import from_front
+from workbench.network import shapes
+from workbench.network.shapes import from_front
 from workbench.primitives import compound, ops
-from workbench.primitives.compound import axes_of, axis_of, narrow, positions
+from workbench.primitives.compound import axes_of, narrow, positions
 from workbench.primitives.lowerings.table import lowers, promoted
 from workbench.primitives.ops import cast, concat, shape_with
 from workbench.primitives.value import Number, Value, broadcast, compare, reshape, surely
@@ -30,15 +30,12 @@ def view_as(x: Value, other: Value) -> Value:
 
 @lowers("aten.unflatten.int")
 def unflatten(x: Value, dim: int, shape: Sequence[Dim]) -> Value:
-    return reshape(x, shape_with(x.shape, axis_of(x, dim), *shape))
+    return reshape(x, shapes.unflattened(x.shape, dim, shape))
 
 
 @lowers("aten.squeeze.default", "aten.squeeze.dim", "aten.squeeze.dims")
 def squeeze(x: Value, dims: int | Sequence[int] | None = None) -> Value:
-    axes = [] if dims == [] else axes_of(x, dims)
-    if any(x.shape[axis] != 1 and not surely(sizes.equal(x.shape[axis], 1) < 1) for axis in axes):
-        raise Unsupported("it would remove a dynamic axis only when its size is 1; squeeze the axes that you mean")
-    return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes or size != 1])
+    return reshape(x, shapes.squeezed(x.shape, [] if dims == [] else axes_of(x, dims)))
 
 
 @lowers("aten.permute")
@@ -113,9 +110,7 @@ def split_with_sizes(x: Value, lengths: Sequence[Dim], dim: int) -> list[Value]:
 
 @lowers("aten.split.Tensor", "aten.unsafe_split.Tensor")
 def split(x: Value, size: Dim, dim: int) -> list[Value]:
-    """The last piece takes what is left."""
-    full_pieces = int(sizes.maximum(sizes.ceil_divide(x.shape[dim], sizes.maximum(size, 1)), 1)) - 1
-    return ops.split(x, [size] * full_pieces + [x.shape[dim] - size * full_pieces], dim)
+    return ops.split(x, shapes.pieces(x.shape[dim], size), dim)
 
 
 @lowers("aten.unbind.int")
@@ -196,7 +191,7 @@ def diagonal_scatter(x: Value, y: Value, offset: int, dim1: int, dim2: int) -> V
     x, top = ops.transpose(x, order), sizes.minimum(max(-offset, 0), x.shape[dim1])
     by_row = compound.unsqueeze(compound.pad(cast(y, x.dtype), [top], [x.shape[-2] - top - y.shape[-1]]), -1)
     written = ops.select(compare(positions(x, -1), positions(x, -2) + offset, "eq"), by_row, x)
-    return ops.transpose(written, [order.index(axis) for axis in range(x.ndim)])
+    return ops.transpose(written, shapes.inverse(order))
 
 
 @lowers("aten.unfold.default")

@@ -7,7 +7,7 @@ import torch
 from workbench.converters.registry import Registry
 from workbench.network.tensor import Tensor, result_type
 from workbench.primitives.ops import cast
-from workbench.primitives.value import Operand, Value, fill_const
+from workbench.primitives.value import Operand, Value, fill_const, is_float
 
 RULES = Registry()
 lowers = RULES.register
@@ -17,6 +17,8 @@ def promoted(*operands: Operand, to_float: bool = False) -> list[Value]:
     """Tensors of the dtype in which PyTorch combines these."""
     described = [Tensor("", x.dtype, x.shape) if isinstance(x, Value) else x for x in operands]
     dtype = result_type(*described, *[1.0] * to_float)
+    if dtype.is_floating_point and not any(isinstance(x, Value) and is_float(x) for x in operands):
+        dtype = torch.get_default_dtype()
     return [as_value(x, dtype) for x in operands]
 
 
