@@ -56,3 +56,14 @@ def test_autocast_and_no_grad(backend):
 
     # Small integers are exact in bfloat16, and the rest would show rounding.
     check(model, (torch.randint(5, (4, 4)) + 2**-12, torch.randint(1, 4, (4, 4)).float()), backend)
+
+
+@pytest.mark.parametrize("rounded_first", [False, True])
+def test_autocast_reaches_the_products_inside_einsum(rounded_first):
+    weight = torch.randn(4, 4)
+
+    def model(x):
+        with torch.autocast("cpu"):
+            return torch.einsum("ij,jk->ik", x @ x if rounded_first else x, weight)
+
+    check(model, torch.randn(4, 4), "emulator", atol=0.05, rtol=0.02)

@@ -96,7 +96,7 @@ class _Tracing:
             failures.explained(names, self.sizes),
             torch.no_grad(),
             attention,
-            Snapshot(self.model),  # export leaves copies in place of the model's lists and dicts
+            Snapshot(self.model, depth=0),  # export leaves copies in place of the model's lists and dicts
             shortcuts.taken() as after_the_model,
         ):
             flat = _Flat(self.model, lambda fakes: self._run(fakes, after_the_model))

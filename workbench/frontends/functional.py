@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -77,7 +76,7 @@ def make_functional(graph: fx.Graph) -> bool:
                 return False
             node.meta["written_op"], node.target = str(node.target), twin
             aliases.clear()
-        elif _is_idle_dropout(node):
+        elif is_idle_dropout(node):
             sharing[memory(node.meta["val"])] = sharing[memory(changed.meta["val"])]
         for value in pytree.tree_leaves(node.meta.get("val")):
             if isinstance(value, torch.Tensor):
@@ -87,23 +86,9 @@ def make_functional(graph: fx.Graph) -> bool:
     return True
 
 
-def _is_idle_dropout(node: fx.Node) -> bool:
+def is_idle_dropout(node: fx.Node) -> bool:
     """It returns its own input, where export takes it to return a copy."""
     return node.target is aten.dropout.default and not (node.args[1] and node.args[2])
-
-
-@contextmanager
-def dropout_as_alias(module: fx.GraphModule) -> Iterator[None]:
-    """Around PyTorch's slower pass, so that a change to dropout's result reaches its input."""
-    graphs = (each.graph for each in module.modules() if isinstance(each, fx.GraphModule))
-    idle = {node: node.args for graph in graphs for node in graph.nodes if _is_idle_dropout(node)}
-    for node, args in idle.items():
-        node.target, node.args = aten.alias.default, args[:1]
-    try:
-        yield
-    finally:
-        for node, args in idle.items():
-            node.target, node.args = aten.dropout.default, args
 
 
 def _is_function_transform(node: fx.Node) -> bool:

@@ -23,6 +23,8 @@ class Rewrites(torch.overrides.TorchFunctionMode):
             return func(*args, **(kwargs or {}))
         if func is torch.Tensor.__getitem__ and self._clamp_slices:
             args = (args[0], slices.clamped(*args))
+        elif func is torch.Tensor.to and len(args) == 2 and isinstance(args[1], torch.Tensor) and not kwargs:
+            func = torch.Tensor.type_as  # or the graph would name a dtype, and keep it at another precision
         elif getattr(func, "__self__", None) is _DATA:
             return _data(*args)
         return recurrent.stand_in(func, args)(*args, **(kwargs or {}))

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
-from torch import fx
+import torch
 from torch.fx import traceback as fx_traceback
 
 
@@ -26,18 +26,15 @@ def taken() -> Iterator[Callable[[], None]]:
             """Until then it may compile graphs of its own, as torch.cond does."""
             skip("torch.fx.GraphModule.recompile")  # six times over, for code that is never called
             skip("torch._export.verifier.Verifier.check")  # that it could be saved
+            mode: Any = torch._guards.TracingContext.get().fake_mode
+            if not mode.shape_env.var_to_range:
+                skip("torch.export._trace._replace_unbacked_bindings")  # a search for symbols, where there are none
 
         skip("torch.fx.experimental.proxy_tensor._extract_tensor_metadata")  # repeats each node's fake value
         # With a stack trace at hand, export takes none for each weight.
         stack.enter_context(fx_traceback.preserve_node_meta())
         fx_traceback.set_stack_trace(["unknown"])
         yield after_the_model
-
-
-def recompile(module: fx.GraphModule) -> None:
-    for each in module.modules():
-        if isinstance(each, fx.GraphModule):
-            each.recompile()
 
 
 def _nothing(*args: Any) -> None:

@@ -30,7 +30,8 @@ class Change(NamedTuple):
 class Snapshot:
     """The attributes of a module and its children, and the contents of the containers and plain objects among them."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, depth: int = _DEPTH) -> None:
+        self._depth = depth
         self._kept: dict[int, tuple[str, Any, dict[Any, Any]]] = {}  # by id: a container's path, itself, its entries
         self._add(model, "")
 
@@ -76,7 +77,7 @@ class Snapshot:
 
     def _add(self, root: nn.Module, prefix: str) -> None:
         for path, module in root.named_modules(prefix=prefix):
-            self._keep(path, vars(module), _DEPTH)
+            self._keep(path, vars(module), self._depth)
 
     def _keep(self, path: str, container: Any, depth: int) -> None:
         if id(container) in self._kept:

@@ -15,14 +15,13 @@ from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError
 from workbench.frontends import (
-    failures,
     functional,
     gradients,
     guards,
     items,
     layouts,
     recurrent,
-    shortcuts,
+    retrace,
     size_one,
     source_lines,
 )
@@ -53,7 +52,7 @@ class Boundary:
 
 def to_program(exported: ExportedProgram, name: str, boundary: Boundary, root: str = "") -> Program:
     """`root` is the attribute under which a wrapper holds the user's model."""
-    exported, graph = _functional(exported, is_autocast=bool(boundary.model) and _is_autocast())
+    exported, graph = _functional(exported, is_autocast=bool(boundary.model) and retrace.is_under_autocast())
     placeholders = list(zip(graph.find_nodes(op="placeholder"), exported.graph_signature.input_specs, strict=True))
     given = [node for node, spec in placeholders if spec.kind is InputKind.USER_INPUT]
     tensors = [node for node in given if isinstance(node.meta.get("val"), torch.Tensor)]
@@ -101,19 +100,12 @@ def to_program(exported: ExportedProgram, name: str, boundary: Boundary, root: s
     return program
 
 
-def _is_autocast() -> bool:
-    """Export records a block of `torch.autocast` inside the model, and not one around it."""
-    return torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
-
-
 def _functional(exported: ExportedProgram, is_autocast: bool) -> tuple[ExportedProgram, fx.Graph]:
     """A flat graph that changes no tensor in place, and the program whose signature it has."""
     graph = functional.flat_copy(exported.graph_module)
     if not is_autocast and functional.make_functional(graph):
         return exported, graph
-    with failures.explained(), functional.dropout_as_alias(exported.graph_module):
-        shortcuts.recompile(exported.graph_module)
-        exported = exported.run_decompositions({})
+    exported = retrace.retraced(exported)
     return exported, functional.flat_copy(exported.graph_module)
 
 

@@ -48,10 +48,12 @@ class Precision:
             return None
         if node.name in self.keep_fp32:
             return torch.float32
+        if argument in self._cast:
+            return self.dtype
         is_mask = "attention" in _kind(node) and argument not in node.args[:3]
         if node in self._cast and not _promotes(node) and not is_mask and _has_axes(argument):
             return self.dtype
-        return self.nominal(argument, dtype)
+        return dtype
 
     def result_dtype(self, node: fx.Node, dtype: torch.dtype) -> torch.dtype | None:
         """What `node` gives in place of `dtype`. None where that is whatever it was given."""
@@ -60,11 +62,13 @@ class Precision:
         return torch.float32 if dtype.is_floating_point and node.name in self.keep_fp32 else self.nominal(node, dtype)
 
     def scalar(self, node: fx.Node, value: Any) -> Any:
-        """A mask's "very negative" stays finite, as `torch.finfo(x.dtype).min` would have been in the cast model."""
+        """`torch.finfo(x.dtype)` differs in the cast model: "very negative" stays finite, and "tiny" above 0."""
         if node.name in self.keep_fp32 and value in HALVES:
             return torch.float32
         if not isinstance(value, float) or not self.dtype or node not in self._cast or node.name in self.keep_fp32:
             return value
+        if value == torch.finfo(torch.float32).tiny:
+            return torch.finfo(self.dtype).tiny
         limit = torch.finfo(self.dtype).max
         saturates = _kind(node) in _FILLING or abs(value) == torch.finfo(torch.float32).max
         return math.copysign(limit, value) if saturates and limit < abs(value) < math.inf else value
@@ -86,11 +90,10 @@ class Precision:
 
 def passes_through(node: fx.Node) -> bool:
     """Whether it only rearranges its argument, and so works in any precision."""
-    if node.target is operator.getitem or _kind(node) in _COPYING:
-        return True
-    if _kind(node) in _CASTING:
-        return _kind(node) != "type_as" and not _names_a_dtype(node)
-    return bool(getattr(node.target, "is_view", False))
+    kind = _kind(node)
+    if kind in _CASTING:
+        return kind != "type_as" and not _names_a_dtype(node)
+    return node.target is operator.getitem or kind in _COPYING or bool(getattr(node.target, "is_view", False))
 
 
 def _kind(node: fx.Node) -> str:
@@ -100,7 +103,7 @@ def _kind(node: fx.Node) -> str:
 def _names_a_dtype(node: fx.Node) -> bool:
     named = [each for each in (*node.args, *node.kwargs.values()) if isinstance(each, torch.dtype)]
     # `x.to(device)` is exported with the dtype that x had.
-    implied = str(node.target) in ("aten.to.device", "aten.to.dtype_layout")
+    implied = node.target is torch.ops.aten.to.dtype_layout
     return bool(named) and not (implied and named[0] == specs(node.all_input_nodes[0])[0].dtype)
 
 
