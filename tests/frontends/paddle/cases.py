@@ -76,6 +76,8 @@ case("signs", each(paddle, "abs sign ceil floor trunc round square reciprocal er
 case("halves", lambda x: [paddle.round(x), paddle.round(x / 4, 1)], given([0.5, 1.5, 2.5, -0.5, -1.5, 3.7]))
 case("logarithms", each(paddle, "sqrt rsqrt log log2 log10 log1p acosh"), f(N, 5, low=1.1))
 case("angles", each(paddle, "sin cos tan asin acos atan sinh cosh tanh asinh atanh"), f(N, 5, low=-0.9, high=0.9))
+case("sign of nan", paddle.sign, given([NAN, -INF, 0, 2]))
+case("nearly equal", each(paddle, "equal not_equal"), given([1e-20, 1e-9, INF, NAN]), given([0, 0, INF, NAN]))
 case("kinds of number", each(paddle, "isnan isinf isfinite"), given([1, NAN, INF, -INF]))
 case("arithmetic", each(paddle, "add subtract multiply divide maximum minimum remainder floor_divide"), f(N, H), f(H))
 case("atan2", paddle.atan2, f(N, 5), f(N, 5))
@@ -115,6 +117,7 @@ case(
     ],
     f(N, 9),
 )
+case("on the threshold", each(F, "hardshrink softshrink thresholded_relu"), given([-1, -0.5, 0.25, 0.5, 1]))
 case("prelu", lambda x: [F.prelu(x, weight(1)), F.prelu(x, weight(4))], IMAGE)
 case("prelu last", lambda x: F.prelu(x, weight(4), "NHWC"), LAST)
 case("prelu element", lambda x: C.prelu(x, weight(1, 2, 3), "NCHW", "element"), f(N, 2, 3))
@@ -140,6 +143,7 @@ case(
     lambda x: [paddle.arange(n := paddle.shape(x)[1]), paddle.arange(1, n, 2, "float32"), paddle.arange(0, 1, 0.25)],
     f(N, H),
 )
+case("arange rounds", lambda x: [paddle.arange(0, 2.1, by, "float32") + x for by in (0.3, 0.7, 0.4)], f(1))
 case("linspace", lambda x: [paddle.linspace(-1, 1, paddle.shape(x)[1]), x[:, :3] @ paddle.eye(3, 4)], f(N, H))
 case(
     "empty",
@@ -265,6 +269,7 @@ case(
     i(N, H, dtype=torch.int32),
     b(N),
 )
+case("sum of bytes", lambda x: x.sum(1), i(N, H, low=0, high=10, dtype=torch.uint8))
 case("spread", lambda x: [x.var(1), x.std(1, False, True), F.normalize(x)], f(N, H))
 case("all and any", lambda x: [x.all(), x.all(1), x.any([0, 1], True), x.any(-1)], b(N, 2, 2))
 case(
@@ -358,6 +363,21 @@ case(
     f(N, 18, H, W),
 )
 
+
+def recurrent(x, start, mode, layers, ways):
+    gates = {"LSTM": 4, "GRU": 3}.get(mode, 1) * 2
+    widths = [3 if layer == 0 else 2 * ways for layer in range(layers) for _ in range(ways)]
+    matrices = [weight(gates, size) * (n + 1) / 2 for n, width in enumerate(widths) for size in (width, 2)]
+    biases = [weight(gates) + n / 8 for n in range(len(matrices))]
+    state = [start, start * 0.5] if mode == "LSTM" else [start]
+    unused = paddle.zeros([1], "uint8")
+    y, _, last = C.rnn(x, state, matrices + biases, None, unused, 0.0, ways == 2, 3, 2, layers, mode, 0, True)
+    return y, last
+
+
+for mode, layers, ways in [("LSTM", 2, 2), ("GRU", 1, 2), ("RNN_TANH", 2, 1), ("RNN_RELU", 1, 1)]:
+    case(mode, partial(recurrent, mode=mode, layers=layers, ways=ways), f(H, N, 3), f(layers * ways, N, 2))
+
 # Pooling
 for name, settings in {
     "plain": {"kernel_size": 3, "stride": 2, "padding": 1},
@@ -370,6 +390,12 @@ for name, settings in {
         lambda x, s=settings: [F.max_pool2d(x, **s), *(F.avg_pool2d(x, **s, exclusive=e) for e in (True, False))],
         IMAGE,
     )
+case("pool past the end", lambda x: F.max_pool2d(x, 2, 2, 1, ceil_mode=True), f(N, 2, 5, 7))
+case(
+    "pool a short axis",
+    lambda x: [F.max_pool2d(x, 3, 2), *(F.avg_pool2d(x, [3, 2], exclusive=e) for e in (True, False))],
+    f(N, 2, 2, W),
+)
 case("pool last", lambda x: [F.max_pool2d(x, 2, data_format="NHWC"), F.adaptive_avg_pool2d(x, 1, "NHWC")], LAST)
 case("pool 3d", lambda x: [F.max_pool3d(x, 2), F.avg_pool3d(x, 3, 2, 1), F.adaptive_avg_pool3d(x, 1)], VOLUME)
 case("pool adaptive", lambda x: [F.adaptive_avg_pool2d(x, [3, 2]), F.adaptive_max_pool2d(x, [3, 2])], f(N, 2, 7, 8))
@@ -445,13 +471,20 @@ for mode in ("bilinear", "bicubic"):
         f(1, 2, 4, 5),
         f(N),
     )
+for mode in ("nearest", "bilinear", "bicubic"):  # which adds a pixel at some of the sizes tried, and not at others
+    case(f"rescale {mode} by little", partial(F.interpolate, scale_factor=1.125, mode=mode), f(1, 2, H, W))
+    case(f"rescale {mode} by too little", partial(F.interpolate, scale_factor=1.1, mode=mode), f(1, 2, 5, 6))
 case("resize last", partial(F.interpolate, scale_factor=2, data_format="NHWC"), LAST)
 case(
     "resize 1d",
-    lambda x: [F.interpolate(x, [7], mode="linear", align_mode=m, data_format="NCW") for m in (0, 1)],
+    lambda x: [F.interpolate(x, [n], mode="linear", align_mode=m, data_format="NCW") for m in (0, 1) for n in (7, 1)],
     f(N, 2, H),
 )
-case("resize 3d", partial(F.interpolate, size=[3, 7, 4], mode="trilinear", data_format="NCDHW"), VOLUME)
+case(
+    "resize 3d",
+    lambda x: [F.interpolate(x, size, mode="trilinear", data_format="NCDHW") for size in ([3, 7, 4], [1, 7, 1])],
+    VOLUME,
+)
 for mode, padding, corners in [
     ("bilinear", "zeros", True),
     ("bilinear", "reflection", False),

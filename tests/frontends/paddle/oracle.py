@@ -60,7 +60,8 @@ def given(values, dtype=None):
 
 def save(function, operands, folder):
     """Gives the .json of `function`, with inputs x0, x1, ... and -1 for each `Axis`."""
-    with paddle.base.framework._dygraph_guard(None), paddle.static.program_guard(paddle.static.Program()):
+    programs = paddle.static.program_guard(paddle.static.Program(), paddle.static.Program())
+    with paddle.base.framework._dygraph_guard(None), programs:
         inputs = [
             paddle.static.data(
                 f"x{position}",

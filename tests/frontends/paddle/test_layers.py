@@ -64,6 +64,70 @@ def test_a_layer_that_is_static_already():
     assert_same(wb.open(layer, x).emulate(x), in_paddle(layer, x))
 
 
+class Function(nn.Layer):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.register_buffer("count", paddle.zeros([1]))
+
+    def forward(self, x, y):
+        return self.function(self, x, y)
+
+
+def chained_write(_, x, y):
+    total = x + y
+    total[0][1] = 5.0
+    return total
+
+
+def add_in_place(_, x, y):
+    twice = x * 2
+    twice.add_(y)
+    return twice * y
+
+
+def count_calls(layer, x, y):
+    layer.count += 1
+    return x * y + layer.count
+
+
+@pytest.mark.parametrize(
+    "function", [chained_write, add_in_place, count_calls, lambda _, x, y: nn.functional.dropout(x + y)]
+)
+def test_a_trace_that_loses_part_of_the_layer_is_refused(function):
+    layer = Function(function)
+    with pytest.raises(InputError, match="differs from the layer itself"):
+        wb.open(layer, (torch.rand(3, 4), torch.rand(3, 4)))
+    assert layer.count.item() == 0
+
+
+def test_outputs_and_inputs_that_paddle_would_not_save():
+    x = torch.rand(3)
+    conversion = wb.open(Function(lambda _, x, y: (y + 1, *[y.exp()] * 2, y)), (torch.ones(1), x))
+    assert_same(conversion.emulate(torch.ones(1), x), (x + 1, x.exp(), x.exp(), x))
+    with pytest.raises(InputError, match=r"^The layer must return only tensors"):
+        wb.open(Function(lambda _, x, y: (x + y, None)), (x, x))
+
+
+def test_an_lstm_has_a_weight_that_is_not_saved():
+    layer, x = nn.LSTM(4, 3, direction="bidirect"), torch.randn(3, 7, 4)
+    conversion = wb.convert(layer, torch.randn(2, 5, 4), {"inputs": {0: (1, 2, 4), 1: (1, 5, 9)}})
+    conversion.build()
+    assert_same(conversion.emulate(x)[0], in_paddle(lambda x: layer(x)[0], x), atol=1e-5, rtol=1e-5)
+
+
+def test_a_static_programs_global_variable_is_a_weight(tmp_path):
+    def function(x):
+        start = nn.initializer.Constant(1.5)
+        total = x + paddle.pir.core.create_persistable_value("float32", [4], "offset", initializer=start)
+        paddle.static.Executor().run(paddle.static.default_startup_program())
+        return total
+
+    with paddle.static.scope_guard(paddle.static.Scope()):
+        path = oracle.save(function, [f(4)], tmp_path)
+    assert_same(wb.open(path, torch.ones(4)).emulate(torch.ones(4)), torch.full([4], 2.5))
+
+
 def test_transformer_encoder():
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32, activation="gelu"), 2)
     encoder.eval()

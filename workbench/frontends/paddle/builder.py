@@ -152,10 +152,11 @@ class Builder:
         self._results[node] = numbers
         if not isinstance(types, list):
             return [Operand(node, types, values, op.on_host)] * len(op.results)
-        parts = [self._item(node, i, each, values[i] if values else None) for i, each in enumerate(types)]
-        if len(numbers) == 1:
-            return [parts]
-        by_number = dict(zip(numbers, parts, strict=False))
+        parts = (self._item(node, i, each, values[i] if values else None) for i, each in enumerate(types))
+        by_number: dict[int, Given] = {
+            number: [next(parts) for _ in type] if isinstance(type, list) else next(parts)
+            for number, type in zip(numbers, saved, strict=True)
+        }
         return [by_number.get(number) for number in op.results]
 
     def _choose_rule(self, op: Op, given: list[Given]) -> tuple[rules.Rule | None, list[Any], list[int]]:

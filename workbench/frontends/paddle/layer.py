@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
-import itertools
-import re
+import contextlib
 import tempfile
 import weakref
 from pathlib import Path
@@ -16,14 +13,12 @@ from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError
 from workbench.frontends.call import Call
-from workbench.frontends.paddle import native
+from workbench.frontends.paddle import native, tracing
 from workbench.frontends.paddle.axes import Axes
-from workbench.frontends.paddle.saved import SavedModel
-from workbench.graph.program import Program, SourceLine, dtype_name
+from workbench.graph.program import Program
 from workbench.graph.signature import Fixed, Signature
 
-_FRAME = re.compile(r'\s*File "(.*)", line (\d+), in ')
-_MARK = "#"  # between an op's layer path and the number of its source line
+_TOLERANCE = 1e-3  # of the largest output
 
 
 def load(layer: Any, inputs: Any, dynamic: Any) -> Program:
@@ -40,7 +35,8 @@ def load(layer: Any, inputs: Any, dynamic: Any) -> Program:
         examples = {name: each.detach().clone() for name, each in leaves.items() if isinstance(each, torch.Tensor)}
         axes = Axes(examples, call.dynamic_axes({} if dynamic is None else dynamic))
         folder = tempfile.TemporaryDirectory(prefix="workbench-")
-        saved, results = _save(paddle, layer, call, axes, Path(folder.name, "model.json"))
+        saved, results = tracing.save(paddle, layer, call, axes, Path(folder.name, "model.json"))
+        expected = _own_results(paddle, layer, call)
     names = {name: name for name in examples}
     built = saved.build(axes, names)
     typed = {each.name: each for each in axes.inputs()}
@@ -49,7 +45,10 @@ def load(layer: Any, inputs: Any, dynamic: Any) -> Program:
     )
     eager = native.Saved(saved.path, saved.ops, signature, names, built.result_numbers)
     weakref.finalize(eager, folder.cleanup)
-    return Program(type(layer).__name__, built.graph, built.weights, signature, examples, eager)
+    program = Program(type(layer).__name__, built.graph, built.weights, signature, examples, eager)
+    if expected is not None:
+        _refuse_unfaithful(program, eager, expected)
+    return program
 
 
 def _refuse_training(layer: Any) -> None:
@@ -64,83 +63,35 @@ def _refuse_training(layer: Any) -> None:
             )
 
 
-def _save(paddle: Any, layer: Any, call: Call, axes: Axes, path: Path) -> tuple[SavedModel, pytree.TreeSpec]:
-    """Saves a copy, since Paddle rewrites the methods of a layer that it traces. Also gives the results' nesting."""
-    leaves = call.leaves()
-    nestings: list[pytree.TreeSpec] = []
+def _own_results(paddle: Any, layer: Any, call: Call) -> list[torch.Tensor] | None:
+    """The layer's own results on the CPU. None where Paddle has no kernel there, as for float16."""
+    examples = [each for each in call.leaves().values() if isinstance(each, torch.Tensor)]
+    with contextlib.suppress(Exception), paddle.base.dygraph.guard(paddle.CPUPlace()), paddle.no_grad():
+        args, kwargs = tracing.arguments(call, [paddle.to_tensor(each.numpy(force=True)) for each in examples])
+        results = tracing.plain_copy(layer).to("cpu")(*args, **kwargs)
+        return [torch.tensor(each.astype("float64").numpy()) for each in pytree.tree_leaves(results)]
+    return None
 
-    def arrange(tensors: list[Any]) -> Any:
-        given = iter(tensors)
-        pack = dataclasses.replace(call, function=lambda *args, **kwargs: (args, kwargs))
-        return pack.with_leaves([next(given) if isinstance(each, torch.Tensor) else each for each in leaves.values()])
 
-    def flatten(returned: Any) -> list[Any]:
-        flat, nesting = pytree.tree_flatten(returned)
-        if not all(isinstance(each, paddle.pir.Value) for each in flat):
-            raise InputError("The layer must return only tensors, alone or in tuples, lists and dicts.")
-        nestings.append(nesting)
-        return flat
-
-    class Flat(paddle.nn.Layer):  # type: ignore[misc]
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = _plain_copy(layer)
-            self.arrange, self.flat = paddle.jit.not_to_static(arrange), paddle.jit.not_to_static(flatten)
-
-        def forward(self, tensors: list[Any]) -> Any:
-            args, kwargs = self.arrange(tensors)
-            return self.flat(self.model(*args, **kwargs))
-
-    specs = [
-        paddle.static.InputSpec(
-            [size if isinstance(size, int) else -1 for size in each.shape], dtype_name(each.dtype), each.name
+def _refuse_unfaithful(program: Program, traced: native.Saved, expected: list[torch.Tensor]) -> None:
+    """paddle.jit drops some of what a layer does, with no warning. A faulty rule is left for the diagnosis to find."""
+    for run in (program.run, traced.outputs):
+        try:
+            with torch.no_grad():
+                results = run(program.examples)
+        except Exception:  # an op with no rule, or with no kernel for the CPU
+            results = None
+        if results is not None and all(map(_agree, results, expected)):
+            return
+    if results is not None:
+        raise InputError(
+            "What paddle.jit traced differs from the layer itself at the example inputs. A trace loses a write through "
+            "a view (write `x[0, 1] = v`, not `x[0][1] = v`), an in-place `add_`, a change to a buffer, and dropout "
+            "that stays on in eval mode. Nor can it repeat random numbers."
         )
-        for each in axes.inputs()
-    ]
-    try:
-        flat = Flat()
-        flat.eval()
-        traced = paddle.jit.to_static(flat, input_spec=[specs], full_graph=True, backend=None)
-        lines = _mark_lines(paddle, traced.forward.concrete_program.main_program)
-        paddle.jit.save(traced, str(path.with_suffix("")))
-    except Exception as error:
-        raise InputError(f"paddle.jit could not trace the layer.\n{type(error).__name__}: {error}") from error
-    saved = SavedModel.read(path)
-    for position, op in enumerate(saved.ops):
-        layer_path, _, line = op.layer_path.partition(_MARK)
-        saved.ops[position] = dataclasses.replace(op, layer_path=layer_path.lstrip("/").partition("/")[2])
-        if line and op.results:
-            saved.lines[next(iter(op.results))] = lines[int(line)]
-    return saved, nestings[-1]
 
 
-def _plain_copy(layer: Any) -> Any:
-    """With weights named as in its state dict, and no `to_static`, whose copies share the original's programs."""
-    twin = copy.deepcopy(layer)
-    for name, weight in twin.state_dict().items():
-        weight.name = name
-    for each in twin.sublayers(include_self=True):
-        if function := getattr(each.forward, "dygraph_function", None):
-            each.forward = getattr(function, "__func__", function).__get__(each)
-    return twin
-
-
-def _mark_lines(paddle: Any, program: Any) -> list[SourceLine]:
-    """Saving drops an op's stack, and keeps its layer path. So that carries the number of its line through the file."""
-    inside = str(Path(paddle.__file__).parent)
-    zoo = str(Path(inside, "vision"))
-    lines: list[SourceLine] = []
-    for op in program.global_block().ops:
-        stack = op.callstack if op.has_attr("op_callstack") else []
-        frames = [
-            SourceLine(found[1], int(found[2]), text.strip())
-            for place, text in itertools.pairwise(stack)
-            if (found := _FRAME.match(place))
-        ]
-        start = max((i + 1 for i, each in enumerate(frames) if each.file == __file__), default=len(frames))
-        users = [each for each in frames[start:] if not each.file.startswith(inside) or each.file.startswith(zoo)]
-        if users:
-            path = op.str_attr("struct_name") if op.has_attr("struct_name") else ""
-            op.set_str_attr("struct_name", f"{path}{_MARK}{len(lines)}")
-            lines.append(users[-1])
-    return lines
+def _agree(result: torch.Tensor, expected: torch.Tensor) -> bool:
+    result, expected = result.double(), expected.double()
+    largest = float(expected.abs().nan_to_num(0, 0).max()) if expected.numel() else 0
+    return result.shape == expected.shape and torch.allclose(result, expected, 0, _TOLERANCE * largest, equal_nan=True)

@@ -83,7 +83,8 @@ def _block(block: Any, depth: int) -> list[Op]:
 
 def _op(op: Any, depth: int) -> Op:
     if op["#"] == "p":
-        return Op("builtin.parameter", [], _results([op["O"]]), {"name": _a(str, op["A"][3])})
+        kind = "builtin.parameter" if op["OA"][0] else "pd_op.unsaved_weight"  # the first flag is `persistable`
+        return Op(kind, [], _results([op["O"]]), {"name": _a(str, op["A"][3])})
     dialect, _, name = _a(str, op["#"]).partition(".")
     saved = {_a(str, each["N"]): each["AT"] for each in _a(list, op["A"])}
     attributes = {
@@ -91,6 +92,8 @@ def _op(op: Any, depth: int) -> Op:
         for key, value in saved.items()
         if key not in _BOOKKEEPING
     }
+    if name == "data" and _is_persistable(op):  # a static program's global variable, which lies among the weights
+        dialect, name = "builtin", "parameter"
     return Op(
         f"{_DIALECTS.get(dialect, dialect)}.{name}",
         [_whole(each["%"]) for each in _a(list, op["I"])],
@@ -100,6 +103,10 @@ def _op(op: Any, depth: int) -> Op:
         "place" in saved and saved["place"]["D"][0] == 1,
         tuple(_block(block, depth) for region in _a(list, op.get("regions", [])) for block in region["blocks"]),
     )
+
+
+def _is_persistable(op: Any) -> bool:
+    return any(each["N"] == "persistable" and _attribute(each["AT"], 0) == [True] for each in op.get("OA", ()))
 
 
 def _results(results: Any) -> dict[int, Type]:

@@ -56,8 +56,10 @@ class Saved:
         self._outputs = [(i, 0) for _, i in sorted(fetches)]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        tensors = self._signature.bind(args, kwargs)
-        return self._signature.results.unflatten(self._run(tensors, self._outputs))
+        return self._signature.results.unflatten(self.outputs(self._signature.bind(args, kwargs)))
+
+    def outputs(self, inputs: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:
+        return self._run(inputs, self._outputs)
 
     def intermediates(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor | list[torch.Tensor]]:
         """What Paddle computes for each op, by node name."""

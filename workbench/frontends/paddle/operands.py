@@ -14,7 +14,7 @@ from torch import fx
 
 from workbench.errors import Unsupported
 from workbench.frontends.paddle.known import Known
-from workbench.frontends.paddle.rules.table import Floats, Ints, Rule, Tensors
+from workbench.frontends.paddle.rules.table import Floats, Ints, Rule, Tensors, Unused
 from workbench.graph.program import Spec, origin
 from workbench.graph.sizes import Size
 
@@ -55,7 +55,7 @@ def result_count(rule: Rule) -> int:
 
 
 def _fit(name: str, forms: tuple[Any, ...], operand: Given) -> Any:
-    if operand is None:
+    if operand is None or forms == (Unused,):
         return None
     knowns = [each.known for each in (operand if isinstance(operand, list) else [operand])]
     if None not in knowns:

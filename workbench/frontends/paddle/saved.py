@@ -110,7 +110,9 @@ def _python_names(in_file: Mapping[str, Spec]) -> dict[str, str]:
 def _call(types: Mapping[str, Spec], inputs: Any) -> Call:
     listed = ", ".join(f"{name}: {spec}" for name, spec in types.items())
     if inputs is None:
-        raise InputError(f"A Paddle model holds no example inputs, so pass some. It takes ({listed}).")
+        raise InputError(
+            f"A Paddle model holds no example inputs, so pass some (to a command, with --inputs). It takes ({listed})."
+        )
 
     def model() -> None: ...
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 from typing import Any
 
+from torch.utils import _pytree as pytree
+
 from workbench.graph.program import SourceOp
 
 _VIEWS = ("reshape", "flatten", "squeeze", "unsqueeze", "transpose", "expand", "slice", "assign", "assign_value")
@@ -18,9 +20,11 @@ class PaddleOp(SourceOp):
         return kind_of(self) in _VIEWS
 
     def __call__(self, *operands: Any, **attributes: Any) -> Any:
+        """Several results come flat, even where one of them is a list."""
         was_disabled, _FAKE_LOG.disabled = _FAKE_LOG.disabled, True
         try:
-            return super().__call__(*operands, **attributes)
+            results = super().__call__(*operands, **attributes)
+            return tuple(pytree.tree_leaves(results)) if isinstance(results, tuple) else results
         finally:
             _FAKE_LOG.disabled = was_disabled
 

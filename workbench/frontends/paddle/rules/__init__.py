@@ -11,6 +11,7 @@ from workbench.frontends.paddle.rules import (  # noqa: F401
     normalization,
     ordering,
     pooling,
+    recurrent,
     reduction,
     resizing,
     shape,

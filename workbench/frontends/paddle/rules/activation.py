@@ -101,7 +101,8 @@ def tanh_shrink(x: Tensor) -> Tensor:
 
 @rule("hardshrink")
 def hardshrink(x: Tensor, *, threshold: float) -> Tensor:
-    return F.hardshrink(x, threshold)
+    """Paddle keeps a value that lies on the threshold, which PyTorch would drop."""
+    return torch.where(x.abs() < threshold, 0, x)
 
 
 @rule("softshrink")

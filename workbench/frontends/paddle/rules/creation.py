@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -66,7 +67,11 @@ def assign(x: Tensor, output: Tensor | None = None) -> Tensor:
 
 @rule("arange")
 def arange(start: float, end: float, step: float, *, dtype: torch.dtype, place: torch.device) -> Tensor:
+    """Paddle counts the steps in the result's dtype, so in float32 0.3 goes into 2.1 seven times and no more."""
     start, end, step = (int(n) if isinstance(n, float) and n.is_integer() else n for n in (start, end, step))
+    if dtype is torch.float32 and {type(start), type(end), type(step)} in ({float}, {int, float}):
+        count = math.ceil((np.float32(end) - np.float32(start)) / np.float32(step))
+        return torch.arange(count, dtype=dtype, device=place) * step + start
     return torch.arange(start, end, step, dtype=dtype, device=place)
 
 

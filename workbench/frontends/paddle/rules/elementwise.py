@@ -22,7 +22,7 @@ def _binary(op: str, function: Callable[[Tensor, Tensor], Tensor]) -> None:
 
 
 for _op in (
-    *("abs", "sign", "ceil", "floor", "trunc", "reciprocal", "square", "sqrt", "rsqrt", "erf", "sigmoid", "relu"),
+    *("abs", "ceil", "floor", "trunc", "reciprocal", "square", "sqrt", "rsqrt", "erf", "sigmoid", "relu"),
     *("exp", "expm1", "log", "log2", "log10", "log1p", "isnan", "isinf", "isfinite", "logical_not", "bitwise_not"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 ):
@@ -35,12 +35,27 @@ for _op in (
 _binary("subtract", torch.sub)
 _binary("multiply", torch.mul)
 _binary("elementwise_pow", torch.pow)
-_binary("equal", torch.eq)
-_binary("not_equal", torch.ne)
 _binary("less_than", torch.lt)
 _binary("less_equal", torch.le)
 _binary("greater_than", torch.gt)
 _binary("greater_equal", torch.ge)
+
+
+@rule("sign")
+def sign(x: Tensor) -> Tensor:
+    """NaN stays NaN."""
+    return torch.where(x.isnan(), x, x.sign()) if x.is_floating_point() else x.sign()
+
+
+@rule("equal")
+def equal(x: Tensor, y: Tensor) -> Tensor:
+    """Floats are equal to within 1e-15, so a tiny probability equals zero."""
+    return (x == y) | ((x - y).abs() < 1e-15) if x.is_floating_point() else x == y
+
+
+@rule("not_equal")
+def not_equal(x: Tensor, y: Tensor) -> Tensor:
+    return ~equal(x, y)
 
 
 @rule("divide")

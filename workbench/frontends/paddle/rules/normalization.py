@@ -4,9 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from workbench.errors import Unsupported
-from workbench.frontends.paddle.rules.table import channels_first, per_channel, rule
-
-_TRAINING = "it was saved in training mode; call layer.eval() before saving"
+from workbench.frontends.paddle.rules.table import TRAINING, channels_first, per_channel, rule
 
 
 @rule("batch_norm")
@@ -24,7 +22,7 @@ def batch_norm(
     trainable_statistics: bool,
 ) -> Tensor:
     if not (use_global_stats or (is_test and not trainable_statistics)):
-        raise Unsupported(f"it takes its statistics from the batch: {_TRAINING}")
+        raise Unsupported(f"it takes its statistics from the batch: {TRAINING}")
     return channels_first(lambda x: F.batch_norm(x, mean, variance, scale, bias, eps=epsilon), x, data_format)
 
 
@@ -56,7 +54,7 @@ def affine_channel(x: Tensor, scale: Tensor, bias: Tensor, *, data_layout: str) 
 @rule("dropout")
 def dropout(x: Tensor, seed_tensor: Tensor | None, p: float, *, is_test: bool, mode: str) -> Tensor:
     if p and not is_test:
-        raise Unsupported(f"it is random: {_TRAINING}")
+        raise Unsupported(f"it is random: {TRAINING}")
     return x if mode == "upscale_in_train" else x * (1 - p)
 
 

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from workbench.frontends.paddle.rules.table import Ints, rule
 
+_SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)
+
 
 def _axes(x: Tensor, axes: Ints) -> list[int]:
     return list(axes or range(x.ndim))
@@ -12,7 +14,8 @@ def _axes(x: Tensor, axes: Ints) -> list[int]:
 
 @rule("sum")
 def total(x: Tensor, axes: Ints, *, dtype: torch.dtype | None, keepdim: bool) -> Tensor:
-    return x.sum(_axes(x, axes), keepdim, dtype=dtype)
+    """Small integers keep their dtype, where PyTorch would widen them."""
+    return x.sum(_axes(x, axes), keepdim, dtype=dtype or (x.dtype if x.dtype in _SMALL_INTEGERS else None))
 
 
 @rule("mean")

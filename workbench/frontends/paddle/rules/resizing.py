@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from workbench.errors import Unsupported
-from workbench.frontends.paddle.rules.table import Floats, Ints, channels_first, rule
+from workbench.frontends.paddle.rules.convolution import pad
+from workbench.frontends.paddle.rules.table import Floats, Ints, certainly, channels_first, rule
 
 
 @rule("nearest_interp", "linear_interp", "bilinear_interp", "trilinear_interp", "bicubic_interp")
@@ -33,11 +34,17 @@ def interpolate(
     factors = (given * count)[:count] if given and given[0] > 0 else None
 
     def run(x: Tensor) -> Tensor:
-        sizes = list(size_list or out_size or [out_d, out_h, out_w][-count:])
-        if factors:
-            sizes = [_scaled(size, factor) for size, factor in zip(x.shape[2:], factors, strict=True)]
+        if not factors:
+            return resize(x, list(size_list or out_size or [out_d, out_h, out_w][-count:]))
+        sizes = [_scaled(size, factor) for size, factor in zip(x.shape[2:], factors, strict=True)]
+        return (
+            _unless_same_size(x, resize(x, sizes)) if min(factors) >= 1 and 1 < max(factors) < 2 else resize(x, sizes)
+        )
+
+    def resize(x: Tensor, sizes: Ints) -> Tensor:
         for axis, size in enumerate(sizes, start=2):
-            if interp_method != "nearest" and not align_corners and not (factors and factors[axis - 2] >= 1):
+            may_shrink = not factors or factors[axis - 2] < 1
+            if interp_method in ("bilinear", "bicubic") and not align_corners and may_shrink:
                 x = _if_one_pixel(x, axis, size, interp_method)
         from_centres = interp_method == "bicubic" or (interp_method != "nearest" and align_mode == 0)
         whole = not factors or all(factor == int(factor) for factor in factors)
@@ -64,8 +71,17 @@ def _scaled(size: int, factor: float) -> int:
     return size * exact.numerator // exact.denominator
 
 
+def _unless_same_size(x: Tensor, resized: Tensor) -> Tensor:
+    """Where the factors are too small to add a pixel to any axis, Paddle moves none."""
+    growth = [new - old for new, old in zip(resized.shape[2:], x.shape[2:], strict=True)]
+    if certainly(sum(growth) > 0):
+        return resized
+    is_same = torch.full([], sum(growth), device=x.device) == 0
+    return torch.where(is_same, pad(x, [(0, each) for each in growth]), resized)
+
+
 def _if_one_pixel(x: Tensor, axis: int, size: int, method: str) -> Tensor:
-    """Paddle takes a result of one pixel from the start of the axis, and PyTorch from its middle."""
+    """In an image, Paddle takes a result of one pixel from the start of the axis, and PyTorch from its middle."""
     if type(size) is int and size != 1:
         return x
     if method != "bicubic":

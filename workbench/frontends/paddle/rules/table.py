@@ -18,15 +18,18 @@ from workbench.errors import Unsupported
 Ints: TypeAlias = Sequence[int]
 Floats: TypeAlias = Sequence[float]
 Tensors: TypeAlias = Sequence[Tensor]
+Unused: TypeAlias = None  # an operand that only training reads
 Rule: TypeAlias = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Rule)
 
+TRAINING = "it was saved in training mode; call layer.eval() before saving"
 RULES: dict[str, Rule] = {}
 REFUSED = {
     "pd_op.multiclass_nms3": "each box that it keeps depends on those kept before, which takes a loop; "
     "export the model without NMS, and apply that to the engine's results",
     "pd_op.if": "its condition is known only at run time; use paddle.where, or narrow the size ranges to one branch",
     "pd_op.while": "loops are not converted; use a Python loop over a fixed count, which Paddle unrolls",
+    "pd_op.unsaved_weight": "it is not persistable, so Paddle left its values out of the weights file",
 }
 
 
