@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 import workbench as wb
-from workbench.recording import record, without_folders
+from workbench.recording import record
+from workbench.recording.text import without_folders
 from workbench.trace.validation import validate
 
 X = torch.arange(10.0).reshape(2, 5)
@@ -76,11 +77,23 @@ def test_a_trace_holds_no_weight_and_no_folder():
     [
         ("at /home/Jo Doe/net/model.py:3", "at model.py:3"),
         (r"'C:\Users\jo\w.npy' is missing", "'w.npy' is missing"),
+        (r"No such file: 'C:\\Users\\jo\\w.npy'", "No such file: 'w.npy'"),
+        (r"in C:\Program Files (x86)\net\w.py", "in w.py"),
+        ("see https://example.org/a/b", "see https://example.org/a/b"),
         ("layer conv/0 got x/2 and 1/3/4", "layer conv/0 got x/2 and 1/3/4"),
     ],
 )
 def test_only_folders_leave_a_message(message, kept):
     assert without_folders(message) == kept
+
+
+def test_a_diagnosis_that_quotes_an_exception_holds_no_folder(tmp_path):
+    (settings := tmp_path / "settings.txt").write_text("2")
+    c = wb.convert(lambda x: x * int(settings.read_text()), X)
+    settings.unlink()
+    assert str(settings) in str(c.diagnose())
+    text = json.dumps(record(c))
+    assert "'settings.txt'" in text and str(tmp_path) not in text
 
 
 def test_recording_draws_no_random_numbers():

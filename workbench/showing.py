@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench import recording
 from workbench.graph import paths
+from workbench.recording.steps import record_step
 from workbench.regions import stored
 from workbench.steps.step import Step
 from workbench.trace.schema import Code
@@ -61,7 +62,7 @@ def display_bundle(conversion: Conversion, **_: Any) -> dict[str, Any]:
 def step_html(conversion: Conversion, step: Step) -> str:
     code: dict[str, Code] = {}
     nodes = recording.nodes(conversion.program, conversion.settings.precision)
-    return static.step_html(recording.record_step(step, code), {node["name"]: node for node in nodes}, code)
+    return static.step_html(record_step(step, code), {node["name"]: node for node in nodes}, code)
 
 
 def _dependencies(conversion: Conversion) -> paths.Graph:

@@ -14,6 +14,8 @@ from workbench.graph.program import Program, op_name
 from workbench.primitives.graph import Graph, History, Rewrite, Shown
 from workbench.primitives.meanings import filled
 from workbench.primitives.value import Op, Value
+from workbench.recording.steps import add_code
+from workbench.recording.text import as_text, layer_tensor, source_line, tensor_type, without_folders
 from workbench.steps.arguments import named
 from workbench.trace import schema
 from workbench.views.saved import SavedTrace
@@ -28,35 +30,20 @@ def view(result: Shown) -> SavedTrace:
         nodes = recording.nodes(history.source)
     else:
         nodes = _nodes(history, history.source, result if isinstance(result, Graph) else history.source)
-    return SavedTrace(
-        {
-            "format": schema.FORMAT,
-            "version": schema.VERSION,
-            "name": history.source.name,
-            "kind": history.kind,
-            "precision": None,
-            "versions": recording.versions(),
-            "nodes": nodes,
-            "steps": steps,
-            "code": code,
-            "failure": None,
-            "report": None,
-            "compared_with": None,
-            "diagnosis": None,
-        }
-    )
+    blank = recording.blank(history.source.name, history.kind)
+    return SavedTrace({**blank, "nodes": nodes, "steps": steps, "code": code})
 
 
 def _step(step: Rewrite, kind: str, code: dict[str, schema.Code]) -> schema.Step:
     data: schema.Step = {
         "name": step.source.name,
         "state": "converted" if step.emitted else "folded",
-        "code": recording.add_code(step.rule, code),
+        "code": add_code(step.rule, code),
         "layers": [_layer(op, is_aten=kind == "raise") for op in step.emitted],
-        "substeps": [{"op": op, "code": recording.add_code(rule, code)} for op, rule in step.substeps],
+        "substeps": [{"op": op, "code": add_code(rule, code)} for op, rule in step.substeps],
     }
     if step.note:
-        data["note"] = recording.without_folders(step.note)
+        data["note"] = without_folders(step.note)
     return data
 
 
@@ -66,27 +53,22 @@ def _layer(op: Op, is_aten: bool) -> schema.Layer:
         "type": op_name(op.params["target"]) if is_aten else op.primitive,
         "attributes": _call_arguments(op) if is_aten else _attributes(op),
         "inputs": [each.name for each in op.inputs],
-        "outputs": [_tensor(each) for each in op.outputs],
+        "outputs": [layer_tensor(each.name, each.spec) for each in op.outputs],
         "line": op.line,
         "substep": op.substep,
         "is_shape": False,
     }
 
 
-def _tensor(value: Value) -> schema.LayerTensor:
-    described = recording.tensor_type(value.spec)
-    return {"name": value.name, "dtype": described["dtype"], "shape": described["shape"]}
-
-
 def _attributes(op: Op) -> dict[str, str]:
-    return {name: recording.without_folders(text) for name, text in op.attributes.items()}
+    return {name: without_folders(text) for name, text in op.attributes.items()}
 
 
 def _call_arguments(op: Op) -> dict[str, str]:
     """Those that are no tensors."""
     given = named(op.params["target"], *filled((op.params["args"], op.params["kwargs"]), op.inputs))
     plain = {name: each for name, each in given.items() if each is not None and not _holds_values(each)}
-    return {name: recording.as_text(each) for name, each in plain.items() if name != "device"}
+    return {name: as_text(each) for name, each in plain.items() if name != "device"}
 
 
 def _holds_values(argument: Any) -> bool:
@@ -134,7 +116,7 @@ def _node(
         "source": None,
         "inputs": list(dict.fromkeys(inputs)),
         "arguments": {},
-        "outputs": [recording.tensor_type(each.spec) for each in values],
+        "outputs": [tensor_type(each.spec) for each in values],
     }
 
 
@@ -149,7 +131,7 @@ def _op_node(op: Op, inputs: list[str], phase: str | None, kind: str) -> schema.
     where = op.origin
     node = _node("op", op.name, op.primitive, inputs, op.outputs)
     node["module"], node["module_type"] = where.module, where.module_type
-    node["source"] = recording.source_line(where.source)
+    node["source"] = source_line(where.source)
     node["arguments"] = _operands(op) | _attributes(op)
     if where.derived_from:
         node["derived_from"] = where.derived_from

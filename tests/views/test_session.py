@@ -74,7 +74,7 @@ def test_a_failure_arrives_in_place_and_its_repair_with_the_layers_before():
 def test_measuring_reports_progress_and_then_the_result():
     c = conversion()
     first, *_, patch, reply = View(c).ask("measure")
-    assert first["type"] == "progress" and patch["fields"]["report"] is c.report.data and "error" not in reply
+    assert first["type"] == "progress" and patch["fields"]["report"] == c.report.data and "error" not in reply
 
 
 def test_a_bad_request_gets_an_error_and_changes_nothing():
