@@ -14,6 +14,6 @@ class BuildView(BuildHookInterface):
             build_data["force_include"][str(Path(self.root, "notebooks"))] = "workbench/notebooks"
         extensions = Path(self.root, "extensions")
         npm = shutil.which("npm") or "npm"  # on Windows it has a suffix
-        if not (extensions / "node_modules").exists():
+        if not (extensions / "node_modules" / ".package-lock.json").exists():  # npm writes it last
             subprocess.run([npm, "ci", "--omit=dev", "--no-audit", "--no-fund"], cwd=extensions, check=True)
         subprocess.run([npm, "run", "build"], cwd=extensions, check=True)

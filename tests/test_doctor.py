@@ -43,6 +43,8 @@ def test_an_extension_that_is_disabled_stale_or_missing(extension, capsys, tmp_p
     (tmp_path / "labconfig").mkdir()
     (tmp_path / "labconfig" / "page_config.json").write_text('{"disabledExtensions": {"trt-workbench": true}}')
     assert "labextension enable" in faults(capsys)["Extension"]
+    (tmp_path / "labconfig" / "page_config.json").write_text('{"disabledExtensions": {"trt-workbench:plugin": true}}')
+    assert "enable trt-workbench:plugin" in faults(capsys)["Extension"]
     extension.write_text('{"version": "0.0.1"}')
     assert f"Delete {extension.parent}" in faults(capsys)["Extension"]
     extension.unlink()

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from tests.browser.jupyter import PATIENCE
-from workbench import lessons
+from workbench import lessons, notebook
 from workbench.cli import main
 
 nbformat = pytest.importorskip("nbformat")
@@ -29,7 +29,10 @@ def test_copying_again_restores_what_is_missing_and_keeps_the_students_work(tmp_
 def test_bad_input_gets_one_line(tmp_path, capsys):
     (tmp_path / "file").write_text("[]")
     (tmp_path / "cut.ipynb").write_text('{"cells": [')
+    foreign = nbformat.v4.new_notebook(metadata={"kernelspec": {"name": "elsewhere", "display_name": "Elsewhere"}})
+    nbformat.write(foreign, tmp_path / "foreign.ipynb")
     for arguments, message in [
+        (["run", tmp_path / "foreign.ipynb"], "asks for the kernel 'elsewhere'"),
         (["copy", tmp_path / "file"], "Cannot write"),
         (["run", tmp_path / "nowhere"], "There is no notebook"),
         (["run", tmp_path / "file"], "is not a notebook"),
@@ -48,7 +51,17 @@ def test_running_stores_outputs_and_a_failure_changes_nothing(tmp_path, capsys):
     assert "FileNotFoundError" in capsys.readouterr().err and path.read_bytes() == before
     (tmp_path / "input").write_text("beside it")
     assert main(["lessons", "run", str(tmp_path)]) == 0
-    assert [output.text for output in lessons.read(path).cells[0].outputs] == ["beside it\n"]
+    assert [output.text for output in notebook.read(path).cells[0].outputs] == ["beside it\n"]
+
+
+def test_a_page_holds_the_images_beside_its_notebook(tmp_path):
+    (tmp_path / "dot.png").write_bytes(b"picture")
+    cell = nbformat.v4.new_markdown_cell("![A dot](dot.png) and [more](b.ipynb#Part)")
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "a.ipynb")
+    assert main(["lessons", "export", str(tmp_path / "pages"), "--source", str(tmp_path)]) == 0
+    text = (tmp_path / "pages" / "a.html").read_text(encoding="utf-8")
+    assert "data:image/png;base64,cGljdHVyZQ==" in text and 'href="b.html#Part"' in text
+    assert "default-src 'none'" in text
 
 
 def test_exported_pages_work_with_no_network(tmp_path):

@@ -5,8 +5,10 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import os
 import sys
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,7 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for add in _COMMANDS:
         add(commands)
-    arguments = parser.parse_args(argv)
+    arguments = parser.parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
+    os.environ.setdefault("GLOG_minloglevel", "1")  # or Paddle announces each of its runs
     try:
         return int(arguments.run(arguments))
     except (WorkbenchError, OSError) as error:
@@ -49,7 +52,7 @@ def _add_inspect(commands: Any) -> None:
 
 
 def _inspect(arguments: argparse.Namespace) -> int:
-    output = (arguments.output or Path(f"{arguments.model.stem}.html")).expanduser()
+    output = (arguments.output or Path(f"{arguments.model.resolve().stem}.html")).expanduser()
     if output.suffix.lower() not in (".html", ".trtrace") or not output.parent.is_dir():
         raise InputError(f"The output must end in .html or .trtrace, in a folder that exists, and is {output}.")
     c = _open(arguments)
@@ -96,7 +99,7 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="a .pt2 file from torch.export.save, or a Paddle .json file")
     parser.add_argument("--precision", choices=["fp32", "fp16", "bf16"], help="default: the model's own")
     parser.add_argument("--fallback", action="store_true", help="leave ops that cannot be converted to PyTorch")
-    parser.add_argument("--inputs", type=Path, help="an .npz file of example inputs by name, in place of the model's")
+    parser.add_argument("--inputs", type=Path, help="an .npz file of example inputs by name; a Paddle model needs one")
 
 
 def _open(arguments: argparse.Namespace) -> Conversion:
@@ -111,7 +114,9 @@ def _read_arrays(path: Path) -> dict[str, Any]:
     try:
         with np.load(path) as arrays:
             return {name: torch.from_numpy(array) for name, array in arrays.items()}
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{path} is not an .npz file of numbers. Write one with numpy.savez(path, x=...).") from None
 
 

@@ -165,8 +165,9 @@ def _extension() -> Finding:
     if (found := json.loads(manifest.read_bytes())["version"]) != workbench.__version__:
         advice = f"Delete {manifest.parent}. {_REINSTALL}"
         return Finding("FAULT", f"is version {found}, and the package is {workbench.__version__}", advice)
-    if _NAME in get_page_config(folders)["disabledExtensions"]:
-        return Finding("FAULT", "is disabled", f"Run `jupyter labextension enable {_NAME}`.")
+    for name in get_page_config(folders)["disabledExtensions"]:
+        if name.partition(":")[0] == _NAME:  # JupyterLab's plugin manager disables "package:plugin"
+            return Finding("FAULT", "is disabled", f"Run `jupyter labextension enable {name}`.")
     return Finding("ok", f"{found}, in JupyterLab {lab}")
 
 

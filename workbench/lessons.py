@@ -1,39 +1,14 @@
-"""`workbench lessons`: copying the course, running it, and exporting it as pages that need no network."""
+"""`workbench lessons`: copying the course, running it, and exporting it as pages."""
 
 from __future__ import annotations
 
 import argparse
-import base64
-import gzip
-import importlib
-import json
-import re
-from collections.abc import Iterator
-from html import escape
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import InputError, WorkbenchError, writing
+from workbench.errors import InputError, writing
 from workbench.files import replacing
-from workbench.trace import Trace
-from workbench.views.live import MIME_TYPE, WIDGET_MIME_TYPE
-from workbench.views.page import page
-
-_CELL_SECONDS = 1200  # a slow download of weights must fit
-_LINK = re.compile(r"\[([^\]]*)\]\(([^):]+)\.ipynb\)")
-_TEMPLATE = """{% extends "lab/index.html.j2" %}
-{% block html_head_js %}<meta http-equiv="Content-Security-Policy"
-  content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:">
-<link rel="icon" href="data:,">{% endblock %}
-{% block jupyter_widgets %}{% endblock %}
-{% block html_head_js_mathjax %}{% endblock %}
-{% block html_head_js_mermaidjs %}{% endblock %}
-{% block html_head_css %}<style>
-main { max-width: 1180px; margin: auto }
-.jp-RenderedHTML.jp-OutputArea-output pre { font-family: var(--jp-code-font-family) }
-.jp-OutputArea-output { border-left: 3px solid #8883; padding-left: 8px }
-</style>{% endblock %}
-"""
+from workbench.notebook import as_page, as_text, execute, read
 
 
 def add_command(commands: Any) -> None:
@@ -87,7 +62,7 @@ def _copy(arguments: argparse.Namespace) -> int:
 
 
 def _export(arguments: argparse.Namespace) -> int:
-    pages = {f"{each.stem}.html": as_page(read(each), each.stem) for each in notebooks(arguments.source or course())}
+    pages = {f"{each.stem}.html": as_page(read(each), each) for each in notebooks(arguments.source or course())}
     for name, text in pages.items():
         _write(arguments.folder / name, text.encode())
     print(f"Wrote {len(pages)} page{'s' * (len(pages) != 1)}. Open {arguments.folder / next(iter(pages))}")
@@ -99,69 +74,8 @@ def _run(arguments: argparse.Namespace) -> int:
         print(f"Running {path}", flush=True)
         notebook = read(path)
         execute(notebook, path.parent)
-        _write(path, f"{_jupyter('nbformat').writes(notebook)}\n".encode())
+        _write(path, as_text(notebook).encode())
     return 0
-
-
-def read(path: Path) -> Any:
-    nbformat = _jupyter("nbformat")
-    try:
-        return nbformat.read(path, as_version=4)
-    except (ValueError, AttributeError, nbformat.ValidationError):
-        raise InputError(f"{path} is damaged, or is not a notebook.") from None
-
-
-def execute(notebook: Any, folder: Path) -> None:
-    """Runs a notebook in a new kernel, and keeps only the outputs that still mean something without that kernel."""
-    failures = _jupyter("nbclient.exceptions")
-    client = _jupyter("nbclient").NotebookClient(
-        notebook,
-        resources={"metadata": {"path": folder}},
-        timeout=_CELL_SECONDS,
-        record_timing=False,
-        store_widget_state=False,
-        coalesce_streams=True,
-    )
-    try:
-        client.execute()
-    except (failures.CellExecutionError, failures.CellTimeoutError, failures.DeadKernelError) as error:
-        raise WorkbenchError(f"The notebook failed, and is left as it was.\n{error}") from None
-    notebook.metadata.pop("widgets", None)
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            cell.outputs = list(_lasting(cell.outputs))
-
-
-def _lasting(outputs: list[Any]) -> Iterator[Any]:
-    for output in outputs:
-        data = output.get("data", {})
-        if MIME_TYPE in data:
-            data[MIME_TYPE]["id"] = ""  # of a conversion that ends with the kernel
-            data.pop(WIDGET_MIME_TYPE, None)
-        if WIDGET_MIME_TYPE not in data and output.get("name") != "stderr":  # progress bars and libraries' notices
-            yield output
-
-
-def as_page(notebook: Any, name: str) -> str:
-    """Each view becomes a frame that holds its own offline page."""
-    for cell in notebook.cells:
-        if cell.cell_type == "markdown":
-            cell.source = _LINK.sub(r"[\1](\2.html)", cell.source)
-        for output in cell.get("outputs", ()):
-            output.get("data", {}).pop("text/latex", None)  # MathJax would need the network
-            if shown := output.get("data", {}).get(MIME_TYPE):
-                view = page(Trace(json.loads(gzip.decompress(base64.b64decode(shown["packed"])))))
-                style = "width:100%;height:620px;border:1px solid #8884"
-                output.data = {"text/html": f'<iframe title="View" style="{style}" srcdoc="{escape(view)}"></iframe>'}
-    notebook.metadata.title = next(iter(re.findall(r"\A# (.+)", "".join(c.source for c in notebook.cells[:1]))), name)
-    return str(_jupyter("nbconvert").HTMLExporter(raw_template=_TEMPLATE).from_notebook_node(notebook)[0])
-
-
-def _jupyter(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise WorkbenchError(f"This needs {error.name}, which comes with `pip install jupyterlab`.") from None
 
 
 def _path(text: str) -> Path:

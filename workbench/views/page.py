@@ -4,16 +4,17 @@ from html import escape
 from pathlib import Path
 
 from workbench.errors import WorkbenchError
-from workbench.trace import Trace
 
+# The icon keeps a browser from asking for one.
+OFFLINE = """<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:">
+<link rel="icon" href="data:,">"""
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy"
-      content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:">
+{offline}
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="color-scheme" content="light dark">
-<link rel="icon" href="data:,">
 <title>{title} · TensorRT workbench</title>
 <body style="margin: 0">
 <div id="view" style="height: 100vh"></div>
@@ -31,5 +32,6 @@ def bundle(name: str) -> str:
         raise WorkbenchError("The view is not built. Run `pip install -e .` in the checkout.") from None
 
 
-def page(trace: Trace) -> str:
-    return _PAGE.format(title=escape(trace.data["name"]), packed=trace.to_base64(), script=bundle("page.js"))
+def page(title: str, packed: str) -> str:
+    """`packed` is from `Trace.to_base64`."""
+    return _PAGE.format(offline=OFFLINE, title=escape(title), packed=escape(packed), script=bundle("page.js"))

@@ -78,7 +78,7 @@ class SavedTrace:
         if suffix not in (".trtrace", ".html"):
             raise InputError(f"The name must end in .trtrace (a trace) or .html (a page), and is {Path(path).name!r}.")
         saved = trace.Trace(self.data)
-        contents = page(saved).encode() if suffix == ".html" else saved.to_bytes()
+        contents = page(self.data["name"], saved.to_base64()).encode() if suffix == ".html" else saved.to_bytes()
         with writing(path), replacing(Path(path).expanduser()) as partial:
             partial.write_bytes(contents)
 
