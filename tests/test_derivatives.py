@@ -186,6 +186,21 @@ def test_half_precision_is_kept_and_norms_stay_in_float32(backend):
     assert 1e-5 < error < 3e-3
 
 
+@pytest.mark.parametrize("function", [torch.mean, torch.amax, lambda x: (x / x.shape[0]).sum()])
+def test_a_count_past_the_range_of_a_half(function):
+    x, dy = torch.ones(70_000).half(), torch.tensor(1000).half()
+    gradient = wb.vjp(wb.open(lambda x: function(x), x, {"x": {0: (2, 70_000, 90_000)}}))
+    assert_same(gradient.emulate(x, dy), (torch.full_like(x, 1000 / 70_000),))
+
+
+def test_attention_is_scaled_before_a_half_overflows():
+    def attend(q):
+        return nn.functional.scaled_dot_product_attention(q, q, q)
+
+    q, dy = (torch.randn(1, 1, 4, 64) * 50).half(), torch.randn(1, 1, 4, 64).half()
+    assert_same(wb.vjp(wb.open(attend, q)).emulate(q, dy), torch.func.vjp(attend, q)[1](dy), rtol=1e-2, atol=1e-2)
+
+
 def test_signatures_cover_the_floats_only():
     def model(x, index, scale):
         return {"picked": x[index] * scale, "best": x.argmax(), "same": x}
@@ -356,10 +371,19 @@ def test_what_cannot_be_differentiated_is_refused():
         wb.vjp(wb.open(lambda x: torch.fft.rfft(x).abs(), torch.randn(4)))
 
 
-@pytest.mark.parametrize("options", [{"bidirectional": True, "batch_first": True}, {"proj_size": 2, "bias": False}])
-def test_lstms_match_in_float64(options):
-    model, x = nn.LSTM(3, 4, 2, **options).double(), torch.randn(3, 2, 3).double().requires_grad_()
+@pytest.mark.parametrize(
+    ("layer", "options"),
+    [
+        (nn.LSTM, {"bidirectional": True, "batch_first": True}),
+        (nn.LSTM, {"proj_size": 2, "bias": False}),
+        (nn.GRU, {"bidirectional": True}),
+        (nn.RNN, {"nonlinearity": "relu"}),
+    ],
+)
+def test_recurrent_layers_match_in_float64(layer, options):
+    model, x = layer(3, 4, 2, **options).double(), torch.randn(3, 2, 3).double().requires_grad_()
     y, states = model(x)
+    states = states if layer is nn.LSTM else [states]
     cotangents = [torch.randn_like(each) for each in (y, *states)]
     expected = torch.autograd.grad([y, *states], x, cotangents)
     assert_same(raised(wb.vjp(wb.open(model, x)), x, *cotangents), expected, **EXACT)

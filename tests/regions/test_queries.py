@@ -168,3 +168,14 @@ def test_regions_follow_a_mask_that_is_changed_in_place():
     assert c.region("output")["x"].mask.tolist() == [True, False, False]
     model.load_state_dict({"mask": torch.tensor([False, True, True])})
     assert c.region("output")["x"].mask.tolist() == [False, True, True]
+
+
+def test_a_complex_weight():
+    turns = torch.polar(torch.ones(2), torch.randn(2))
+    c = wb.open(lambda x: torch.view_as_real(torch.view_as_complex(x) * turns), torch.randn(2, 2))
+    assert c.region("output", 0)["x"].mask[0].all()
+
+
+def test_a_mask_of_an_empty_tensor():
+    c = wb.open(lambda x: x + 1, torch.randn(0, 2))
+    assert c.region("output", torch.zeros(0, 2, dtype=torch.bool))["x"].count == 0

@@ -23,7 +23,7 @@ from workbench.network.layers import HOST_LAYERS, SMALL_CONSTANT, SMALL_INTEGERS
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64, torch.bool, torch.uint8)
 MAX_RANK = 8
-# Folding may grow a constant to this many elements. Beyond it the engine does the work.
+# Folding may grow a constant to this many elements, or threefold as padding does. Beyond that the engine does the work.
 FOLD_LIMIT = 1 << 20
 
 _current: ContextVar[Block] = ContextVar("block")
@@ -52,7 +52,15 @@ def size_sources(value: Value) -> dict[Symbol, SizeSource]:
 
 
 def is_static(shape: Sequence[Dim]) -> bool:
-    return not any(isinstance(dim, Size) for dim in shape)
+    return Size not in map(type, shape)
+
+
+def running_line(code: CodeType | None) -> int | None:
+    """The line that `code` is at, somewhere up the stack."""
+    frame: FrameType | None = sys._getframe(1) if code else None
+    while frame and frame.f_code is not code:
+        frame = frame.f_back
+    return frame.f_lineno if frame else None
 
 
 def literal(tensor: torch.Tensor, is_weight: bool = False) -> Value:
@@ -197,15 +205,10 @@ class Block:
             for each in (*inputs, *values):
                 if each is not None:
                     _check_type(each)
-        layer = Layer(name, type, tuple(inputs), values, attributes, self.step, self._line(), self.substep, is_shape)
+        line = running_line(self.code)
+        layer = Layer(name, type, tuple(inputs), values, attributes, self.step, line, self.substep, is_shape)
         self.layers.append(layer)
         return layer
-
-    def _line(self) -> int | None:
-        frame: FrameType | None = sys._getframe(2) if self.code else None
-        while frame and frame.f_code is not self.code:
-            frame = frame.f_back
-        return frame.f_lineno if frame else None
 
 
 def _check_type(value: Value) -> None:
@@ -226,15 +229,16 @@ def _fold(
     outputs: Sequence[tuple[torch.dtype, Shape]],
     attributes: dict[str, Any],
 ) -> list[Value] | None:
-    if not all(is_static(shape) for _, shape in outputs):
+    operands = [value for value in inputs if value is not None]
+    is_known = None not in [value.constant for value in operands]
+    if not (is_known or 0 in outputs[0][1]) or not all(is_static(shape) for _, shape in outputs):
         return None
     count = sum(_elements(shape) for _, shape in outputs)
     if count == 0:
         return [literal(torch.empty(tuple(map(int, shape)), dtype=dtype)) for dtype, shape in outputs]
-    operands = [value for value in inputs if value is not None]
-    if any(value.constant is None for value in operands):
+    if not is_known:
         return None
-    if count > max(FOLD_LIMIT, sum(_elements(value.shape) for value in operands)):
+    if count > max(FOLD_LIMIT, 3 * sum(_elements(value.shape) for value in operands)):
         return None
 
     constants = [None if value is None else value.constant for value in inputs]

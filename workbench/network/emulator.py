@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from workbench.errors import EngineError
+from workbench.graph.program import without_autocast
 from workbench.network import host
 from workbench.network.flavour import TOPK_LIMIT
 from workbench.network.layers import HALVES, HOST_LAYERS, Constant, Layer, Network
@@ -64,7 +65,7 @@ def evaluate(kind: str, inputs: Sequence[T | None], attributes: Mapping[str, Any
     if half and kind in _ARITHMETIC:
         wide = evaluate(kind, [x.float() if x is not None and x.dtype is half else x for x in inputs], attributes)
         return [x.to(half) if x.is_floating_point() else x for x in wide]
-    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+    with without_autocast():
         results = MEANINGS[kind](*inputs, **attributes)
     return [results] if isinstance(results, T) else list(results)
 

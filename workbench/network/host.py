@@ -21,9 +21,12 @@ _CPU = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Slot:
-    """In a PyTorch layer's arguments: the layer's input at this position."""
+    """Among the arguments of a call that is kept whole: the input at this position."""
 
     position: int
+
+    def __repr__(self) -> str:
+        return f"#{self.position}"
 
 
 def run(layer: Layer, inputs: Sequence[torch.Tensor], device: torch.device) -> list[torch.Tensor]:

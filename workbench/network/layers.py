@@ -10,10 +10,12 @@ from typing import Any
 import torch
 
 from workbench.graph.program import Spec
-from workbench.graph.sizes import Shape, linear
+from workbench.graph.sizes import Shape
+from workbench.network.shapes import symbol_values
 
 # These run in Python between two engines.
 HOST_LAYERS = frozenset({"PyTorch", "ReadSize"})
+PRODUCTS = ("MatrixMultiply", "Convolution", "Deconvolution")
 SMALL_CONSTANT = 64
 HALVES = (torch.float16, torch.bfloat16)
 SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)
@@ -129,12 +131,7 @@ def engine_dtype(dtype: torch.dtype) -> torch.dtype:
 
 def read_symbols(shapes: Iterable[Shape], tensors: Iterable[torch.Tensor]) -> dict[str, int]:
     """The symbols' values that the real sizes of `tensors` give away."""
-    return {
-        line[0].name: (size - line[2]) // line[1]
-        for shape, tensor in zip(shapes, tensors, strict=True)
-        for dim, size in zip(shape, tensor.shape, strict=True)
-        if not isinstance(dim, int) and (line := linear(dim))
-    }
+    return symbol_values((dim for shape in shapes for dim in shape), (size for x in tensors for size in x.shape))
 
 
 def _identity(layer: Layer) -> Any:

@@ -2,13 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
 
 import torch
 
 from workbench.errors import Unsupported
 from workbench.graph import sizes
 from workbench.graph.sizes import Dim, Shape, Size, bounds
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def axis_of(dim: int, rank: int) -> int:
+    """`dim` counted from the front. A scalar answers to 0 and -1."""
+    count = max(rank, 1)
+    if not -count <= dim < count:
+        raise IndexError(f"axis {dim} is out of range for a tensor of rank {rank}")
+    return dim % count
+
+
+def axes_of(dims: Axes, rank: int) -> tuple[int, ...]:
+    """`dims` counted from the front, in order. None, or none at all, means every axis."""
+    listed = [dims] if isinstance(dims, int) else dims or range(rank)
+    return tuple(sorted({axis_of(dim, rank) for dim in listed})) if rank else ()
+
+
+def flattened(shape: Shape, start: int, end: int) -> Shape:
+    first, last = axis_of(start, len(shape)), axis_of(end, len(shape)) + 1
+    return (*shape[:first], sizes.product(shape[first:last]), *shape[last:])
+
+
+def swapped(a: int, b: int, rank: int) -> list[int]:
+    """The permutation that exchanges two axes."""
+    pair = {axis_of(a, rank): axis_of(b, rank), axis_of(b, rank): axis_of(a, rank)}
+    return [pair.get(each, each) for each in range(rank)]
+
+
+def symbol_values(formulas: Iterable[Dim], actual: Iterable[Any]) -> dict[str, Any]:
+    """The symbols' values, as far as the actual sizes of these formulas give them away."""
+    pairs = zip(formulas, actual, strict=True)
+    return {
+        line[0].name: (size - line[2]) // line[1]
+        for formula, size in pairs
+        if isinstance(formula, Size) and (line := sizes.linear(formula))
+    }
 
 
 def index_dtype(count: Dim) -> torch.dtype:
@@ -41,8 +79,8 @@ def inferred(shape: Sequence[Dim], count: Dim) -> Shape:
 
 def unflattened(shape: Shape, dim: int, parts: Sequence[Dim]) -> Shape:
     """A -1 is worked out from its own axis, since another may be empty."""
-    axis = dim % len(shape)
-    return (*shape[:axis], *inferred(parts, shape[axis]), *shape[axis + 1 :])
+    at = axis_of(dim, len(shape))
+    return (*shape[:at], *inferred(parts, shape[at]), *shape[at + 1 :])
 
 
 def squeezed(shape: Shape, axes: Sequence[int]) -> Shape:

@@ -13,13 +13,13 @@ import torch
 from workbench.errors import Unsupported
 from workbench.graph import sizes
 from workbench.graph.sizes import Dim, Shape, Size, bounds
-from workbench.network import block
+from workbench.network import block, shapes
 from workbench.network.block import MAX_RANK, is_static
 from workbench.network.layers import HALVES, SMALL_INTEGERS, Constant, Value
 from workbench.network.shapes import broadcast_shapes, from_front, index_dtype, inferred, window
 
 Scalar: TypeAlias = bool | int | float | Size
-Axes: TypeAlias = int | Sequence[int] | None
+Axes: TypeAlias = shapes.Axes
 
 _LONGEST_UNROLLED = 6
 _SCAN_BLOCK = 1024
@@ -52,15 +52,11 @@ class Tensor(Value):
 
     def axis(self, dim: int) -> int:
         """`dim` counted from the front. As in PyTorch, a scalar answers to 0 and -1."""
-        rank = max(self.rank, 1)
-        if not -rank <= dim < rank:
-            raise IndexError(f"axis {dim} is out of range for {self}")
-        return dim % rank
+        return shapes.axis_of(dim, self.rank)
 
     def axes(self, dims: Axes) -> tuple[int, ...]:
         """`dims` counted from the front, in order. None, or none at all, means every axis."""
-        listed = [dims] if isinstance(dims, int) else dims or range(self.rank)
-        return tuple(sorted({self.axis(dim) for dim in listed})) if self.rank else ()
+        return shapes.axes_of(dims, self.rank)
 
     def shape_with(self, dim: int, size: Dim) -> Shape:
         axis = self.axis(dim)
@@ -120,8 +116,7 @@ class Tensor(Value):
         return emit("Shuffle", [self, block.current().vector(target)], self.dtype, target, zero_is_placeholder=False)
 
     def flatten(self, start: int = 0, end: int = -1) -> Tensor:
-        first, last = self.axis(start), self.axis(end) + 1
-        return self.reshape([*self.shape[:first], sizes.product(self.shape[first:last]), *self.shape[last:]])
+        return self.reshape(shapes.flattened(self.shape, start, end))
 
     def unsqueeze(self, dim: int) -> Tensor:
         axis = dim % (self.rank + 1)
@@ -147,8 +142,7 @@ class Tensor(Value):
         return emit("Shuffle", [self], self.dtype, tuple(self.shape[axis] for axis in order), first_transpose=order)
 
     def transpose(self, dim0: int, dim1: int) -> Tensor:
-        swap = {self.axis(dim0): self.axis(dim1), self.axis(dim1): self.axis(dim0)}
-        return self.permute([swap.get(axis, axis) for axis in range(self.rank)])
+        return self.permute(shapes.swapped(dim0, dim1, self.rank))
 
     def movedim(self, source: int, destination: int) -> Tensor:
         order = list(range(self.rank))

@@ -4,7 +4,8 @@
 `raise_to_aten` gives a program that converts to TensorRT. `trace` makes a graph from a function written in them.
 """
 
-from workbench.primitives.graph import Evaluator, Graph
+from workbench.primitives.evaluator import Evaluator
+from workbench.primitives.graph import Graph
 from workbench.primitives.linearization import linearize
 from workbench.primitives.lowering import lower
 from workbench.primitives.lowerings import lowers

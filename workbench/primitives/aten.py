@@ -12,9 +12,10 @@ from torch.fx.node import map_aggregate
 from workbench.errors import InputError
 from workbench.graph.program import is_random
 from workbench.graph.sizes import Dim, Shape
+from workbench.network.shapes import broadcast_shapes
 from workbench.primitives.compound import with_slots
+from workbench.primitives.evaluator import Evaluator
 from workbench.primitives.folds import Folds
-from workbench.primitives.graph import Evaluator
 from workbench.primitives.meanings import filled
 from workbench.primitives.value import Builder, TensorType, Value, active_builder, same_shape
 
@@ -50,10 +51,7 @@ def call(target: Any, *args: Any, shape: Sequence[Dim] | None = None, gives: Any
     """By default the result has the dtype of the last tensor among `args`, and the shape that they broadcast to."""
     tensors: list[Value] = []
     map_aggregate(args, lambda each: tensors.append(each) if isinstance(each, Value) else None)
-    if shape is None:
-        rank = max(each.ndim for each in tensors)
-        columns = zip(*((1,) * (rank - each.ndim) + each.shape for each in tensors), strict=True)
-        shape = [next((size for size in column if size != 1), 1) for column in columns]
+    shape = broadcast_shapes(*(each.shape for each in tensors)) if shape is None else shape
     return emit_call(target, args, kwargs, [(gives or tensors[-1].dtype, shape)])[0]
 
 

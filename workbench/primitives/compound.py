@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch.fx.node import map_aggregate
 
-from workbench.graph import sizes
 from workbench.graph.sizes import Dim, Size, Symbol
-from workbench.primitives.meanings import Slot
+from workbench.network import shapes
+from workbench.network.host import Slot
 from workbench.primitives.ops import cast, iota, located, shape_with, transpose
 from workbench.primitives.value import (
     Number,
@@ -44,13 +44,11 @@ def widen(x: Value) -> Value:
 
 
 def axis_of(x: Value, dim: int) -> int:
-    return dim % max(x.ndim, 1)
+    return shapes.axis_of(dim, x.ndim)
 
 
-def axes_of(x: Value, dims: int | Sequence[int] | None) -> list[int]:
-    """As in PyTorch, none at all means every axis, and a scalar answers to 0 and -1."""
-    listed = [dims] if isinstance(dims, int) else dims or range(x.ndim)
-    return sorted({dim % x.ndim for dim in listed}) if x.ndim else []
+def axes_of(x: Value, dims: shapes.Axes) -> tuple[int, ...]:
+    return shapes.axes_of(dims, x.ndim)
 
 
 def unsqueeze(x: Value, dim: int) -> Value:
@@ -63,13 +61,11 @@ def squeeze(x: Value, dim: int) -> Value:
 
 
 def flatten(x: Value, first: int = 0, last: int = -1) -> Value:
-    start, stop = axis_of(x, first), axis_of(x, last) + 1
-    return reshape(x, (*x.shape[:start], sizes.product(x.shape[start:stop]), *x.shape[stop:]))
+    return reshape(x, shapes.flattened(x.shape, first, last))
 
 
 def swap(x: Value, a: int = -2, b: int = -1) -> Value:
-    pair = {axis_of(x, a): axis_of(x, b), axis_of(x, b): axis_of(x, a)}
-    return transpose(x, [pair.get(axis, axis) for axis in range(x.ndim)])
+    return transpose(x, shapes.swapped(a, b, x.ndim))
 
 
 def along(vector: Value, axis: int, rank: int) -> Value:

@@ -13,8 +13,9 @@ import torch
 from workbench.errors import Unsupported
 from workbench.graph import sizes
 from workbench.graph.sizes import Dim
+from workbench.network.shapes import inverse
 from workbench.primitives import ops
-from workbench.primitives.compound import flatten, pad, spatial_slice, swap, zeros_like
+from workbench.primitives.compound import flatten, pad, spatial_slice, swap, widen, zeros_like
 from workbench.primitives.ops import flip, reduce, select
 from workbench.primitives.rewriting import dense
 from workbench.primitives.rules import Rules
@@ -86,7 +87,9 @@ def copy_sum(dy: Value, x: Value, *, axes: Ints, keepdim: bool, op: str) -> Cota
     if op not in ("sum", "mean"):
         raise Unsupported(f"it takes the {op} of a variable")
     dy = reshape(dy, [1 if axis in axes else size for axis, size in enumerate(x.shape)])
-    return [broadcast(dy / sizes.product(x.shape[axis] for axis in axes) if op == "mean" else dy, x.shape)]
+    if op == "mean":  # the count may be past a half's range
+        dy = ops.cast(widen(dy) / sizes.product(x.shape[axis] for axis in axes), x.dtype)
+    return [broadcast(dy, x.shape)]
 
 
 @transpose_of("cumsum")
@@ -96,7 +99,7 @@ def cumsum(dy: Value, x: Value, *, axis: int) -> Cotangents:
 
 @transpose_of("transpose")
 def transpose(dy: Value, x: Value, *, axes: Ints) -> Cotangents:
-    return [ops.transpose(dy, [axes.index(axis) for axis in range(x.ndim)])]
+    return [ops.transpose(dy, inverse(axes))]
 
 
 @transpose_of("flip")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import torch
 
 from workbench.errors import InputError
-from workbench.primitives.graph import Evaluator, Graph
+from workbench.primitives.evaluator import Evaluator
+from workbench.primitives.graph import Graph
 from workbench.primitives.meanings import unexpanded
 from workbench.primitives.value import Value
 

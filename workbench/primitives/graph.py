@@ -1,4 +1,4 @@
-"""A program in primitives, and running it in PyTorch."""
+"""A program in primitives."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from workbench.graph import sizes
 from workbench.graph.program import Program
 from workbench.graph.signature import Signature
 from workbench.graph.sizes import Call, Dim, Size, Symbol
-from workbench.primitives.meanings import MEANINGS
+from workbench.network.shapes import symbol_values
+from workbench.primitives.evaluator import Evaluator, size_sources
 from workbench.primitives.value import Builder, Op, Value, active_builder, is_tensor, require, same_shape
 
 
@@ -100,7 +101,7 @@ class Graph(Shown):
         known: dict[str, Dim] = {}
         for ours, given in zip(self.inputs, args, strict=True):
             require(is_tensor(given) and given.ndim == ours.ndim, self.name, ours.name, f"be {ours.spec}", given)
-            known = _symbol_values(ours.shape, given.shape) | known
+            known = symbol_values(ours.shape, given.shape) | known
             fits = same_shape([_substituted(size, known) for size in ours.shape], given.shape)
             require(fits and given.dtype == ours.dtype, self.name, ours.name, f"be {ours.spec}", given)
             values[ours] = given
@@ -123,11 +124,6 @@ class Graph(Shown):
         return "\n    ".join([head, *map(repr, self.ops), f"return {returned}"])
 
 
-def _symbol_values(formulas: Sequence[Dim], shape: Sequence[Any]) -> dict[str, Any]:
-    lines = [(sizes.linear(formula), size) for formula, size in zip(formulas, shape, strict=True)]
-    return {line[0].name: (size - line[2]) // line[1] for line, size in lines if line}
-
-
 def _substituted(size: Any, known: Mapping[str, Dim]) -> Any:
     def factor(each: Symbol | Call) -> Dim:
         if isinstance(each, Symbol):
@@ -139,18 +135,6 @@ def _substituted(size: Any, known: Mapping[str, Dim]) -> Any:
     return sum(scale * sizes.product(map(factor, factors)) for factors, scale in size.terms.items())
 
 
-def size_sources(ops: Sequence[Op]) -> dict[str, Op]:
-    """The op behind each size that depends on the data."""
-    found: dict[str, Op] = {}
-    for op in ops:
-        if "target" in op.params:
-            defined = [] if op.params.get("defines") is None else [op.params["defines"]]
-            for symbol in sizes.symbols(*defined, *(size for each in op.outputs for size in each.shape)):
-                if symbol.from_data:
-                    found.setdefault(symbol.name, op)
-    return found
-
-
 def needed(ops: Sequence[Op], roots: Iterable[Any]) -> list[Op]:
     """`ops` without the dead ones."""
     live: set[Op | None] = set(size_sources(ops).values())
@@ -159,57 +143,3 @@ def needed(ops: Sequence[Op], roots: Iterable[Any]) -> list[Op]:
         if op in live:
             live.update(each.op for each in op.inputs)
     return [op for op in ops if op in live]
-
-
-class Evaluator:
-    """Computes values in PyTorch on demand, and keeps them. With no inputs it computes the constant ones."""
-
-    def __init__(self, graph: Graph, inputs: Mapping[str, torch.Tensor] | None = None) -> None:
-        given = {each: inputs[each.name] for each in graph.inputs} if inputs else {}
-        self.device = next((each.device for each in (*given.values(), *graph.weights.values())), torch.device("cpu"))
-        self.known = {value: tensor.to(self.device) for value, tensor in graph.weights.items()} | given
-        self.sizes: dict[str, int] = {}
-        self._size_sources = size_sources(graph.ops)
-        self._read_sizes(given)
-
-    def __getitem__(self, value: Value) -> torch.Tensor:
-        waiting = [value]
-        while waiting:
-            op = waiting[-1].op
-            if waiting[-1] in self.known:
-                waiting.pop()
-            elif op is None:
-                raise InputError(f"{value.name} depends on the input {waiting[-1].name}.")
-            elif missing := [each for each in op.inputs if each not in self.known]:
-                waiting += missing
-            else:
-                self._run(op)
-        return self.known[value]
-
-    def result(self, output: Any) -> Any:
-        """A value's tensor, or a size's number."""
-        if isinstance(output, Size):
-            for symbol in sizes.symbols(output):
-                if symbol.from_data and symbol.name not in self.sizes:
-                    self[self._size_sources[symbol.name].output]
-            return sizes.evaluate(output, self.sizes)
-        return self[output] if isinstance(output, Value) else output
-
-    def _run(self, op: Op) -> None:
-        inputs, defines = [self.known[each] for each in op.inputs], op.params.get("defines")
-        params: Any = map_aggregate({k: v for k, v in op.params.items() if k != "defines"}, self.result)
-        if op.primitive == "fill_const":  # one element will do
-            made = torch.full((), params["value"], dtype=params["dtype"], device=self.device).expand(params["shape"])
-        else:
-            made = MEANINGS[op.primitive](*inputs, **params)
-        if defines is not None:
-            self.sizes, made = self.sizes | _symbol_values([defines], [made]), torch.tensor(made, device=self.device)
-        results = made if isinstance(made, list | tuple) else [made if inputs else made.to(self.device)]
-        computed = dict(zip(op.outputs, results, strict=True))
-        self.known |= computed
-        if op.primitive == "opaque":
-            self._read_sizes(computed)
-
-    def _read_sizes(self, tensors: Mapping[Value, torch.Tensor]) -> None:
-        for value, tensor in tensors.items():
-            self.sizes = _symbol_values(value.shape, tensor.shape) | self.sizes

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.fx.node import map_aggregate
 
 from workbench.graph.program import on_device
+from workbench.network.host import Slot
 
 UNARY = ("neg", "sqrt", "tanh", "exp", "log", "erf", "sin", "cos", "sigmoid", "relu")
 BINARY = ("add", "sub", "mul", "div", "pow", "maximum", "minimum")
@@ -21,18 +21,8 @@ REDUCTIONS = {"sum": "sum", "mean": "mean", "max": "amax", "min": "amin"}  # wit
 Ints = Sequence[int]
 
 
-@dataclass(frozen=True)
-class Slot:
-    """Stands for an op's input among the arguments of the call that it keeps."""
-
-    index: int
-
-    def __repr__(self) -> str:
-        return f"#{self.index}"
-
-
 def filled(arguments: Any, inputs: Sequence[Any]) -> Any:
-    return map_aggregate(arguments, lambda each: inputs[each.index] if isinstance(each, Slot) else each)
+    return map_aggregate(arguments, lambda each: inputs[each.position] if isinstance(each, Slot) else each)
 
 
 def unexpanded(x: torch.Tensor) -> torch.Tensor:

@@ -18,8 +18,9 @@ from workbench.graph import sizes
 from workbench.graph.program import Origin, Program, Spec, op_name
 from workbench.graph.sizes import Call, Size, Symbol
 from workbench.primitives.aten import AtenBuilder, Lazy, aten
+from workbench.primitives.evaluator import Evaluator
 from workbench.primitives.folds import Folds
-from workbench.primitives.graph import Evaluator, Graph, History, Rewrite, Shown, needed
+from workbench.primitives.graph import Graph, History, Rewrite, Shown, needed
 from workbench.primitives.meanings import filled
 from workbench.primitives.raisings import RULES
 from workbench.primitives.value import Op, Value

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from workbench.primitives.compound import filling, narrow, pad, pointwise, repeat_op
+from workbench.primitives.compound import filling, narrow, pad, pointwise, repeat_op, widen
 from workbench.primitives.ops import cast, cos, exp, log, reduce, select, sin, sqrt
 from workbench.primitives.rewriting import Zero, dense
 from workbench.primitives.rules import Rules
@@ -138,7 +138,8 @@ def reduction(y: Value, x: Value, dx: Value, *, axes: Ints, keepdim: bool, op: s
     if op in ("sum", "mean"):
         return reduce(dx, axes, keepdim, op)
     reaches = compare(x, reshape(y, [1 if axis in axes else size for axis, size in enumerate(x.shape)]), "eq")
-    return reduce(select(reaches, dx, 0), axes, keepdim) / reduce(cast(reaches, x.dtype), axes, keepdim)
+    total = reduce(select(reaches, widen(dx), 0), axes, keepdim)  # the count may be past a half's range
+    return cast(total / reduce(cast(reaches, total.dtype), axes, keepdim), x.dtype)
 
 
 @tangent_of("max_pool")

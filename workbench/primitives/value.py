@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from types import FrameType
 from typing import Any, TypeAlias
 
 import torch
@@ -16,6 +14,7 @@ from workbench.errors import InputError
 from workbench.graph import sizes
 from workbench.graph.program import Origin, Spec, dtype_name, is_random, op_name
 from workbench.graph.sizes import Dim, Shape, Size
+from workbench.network.block import running_line
 from workbench.network.shapes import inferred
 from workbench.primitives.meanings import COMPARISONS, MEANINGS
 
@@ -76,6 +75,9 @@ class Value:
 
     def __pow__(self, other: Operand) -> Value:
         return elementwise("pow", a=self, b=other)
+
+    def __rpow__(self, other: Operand) -> Value:
+        return elementwise("pow", a=other, b=self)
 
     def __lt__(self, other: Operand) -> Value:
         return compare(self, other, "lt")
@@ -172,20 +174,13 @@ class Builder:
 
     def add(self, primitive: str, inputs: Sequence[Any], params: dict[str, Any], types: Sequence[TensorType]) -> Op:
         operands = tuple(self.weight(each) if isinstance(each, torch.Tensor) else each for each in inputs)
-        op = Op(primitive, operands, params, self.origin or Origin(primitive), (), self.line(), self.substep)
+        line = running_line(getattr(self.rule, "__code__", None))
+        op = Op(primitive, operands, params, self.origin or Origin(primitive), (), line, self.substep)
         is_constant = all(each.is_constant for each in operands) and not is_random(params.get("target"))
         name = f"{self.stem}_{primitive}" if self.stem else primitive
         op.outputs = tuple(Value(self.fresh(name), dtype, tuple(shape), op, is_constant) for dtype, shape in types)
         self.ops.append(op)
         return op
-
-    def line(self) -> int | None:
-        """Where the rule is now."""
-        code = getattr(self.rule, "__code__", None)
-        frame: FrameType | None = sys._getframe(1) if code else None
-        while frame and frame.f_code is not code:
-            frame = frame.f_back
-        return frame.f_lineno if frame else None
 
 
 _BUILDER: ContextVar[Builder | None] = ContextVar("builder", default=None)

@@ -17,7 +17,8 @@ from torch.fx.node import map_aggregate
 
 from workbench.graph.sizes import Size
 from workbench.primitives.compound import filling
-from workbench.primitives.graph import Evaluator, Graph, size_sources
+from workbench.primitives.evaluator import Evaluator, size_sources
+from workbench.primitives.graph import Graph
 from workbench.primitives.meanings import ELEMENTWISE, unexpanded
 from workbench.primitives.value import Op, Value
 from workbench.regions import masks
@@ -123,6 +124,8 @@ def is_mask(tensor: torch.Tensor) -> bool:
     """Booleans, indices, both zeros and ones and nothing else, or numbers that hide."""
     if tensor.dtype in (torch.bool, torch.int32, torch.int64) or not tensor.numel():
         return True
+    if tensor.is_complex():
+        return False
     low, high = tensor.aminmax()
     hides = tensor.is_floating_point() and low <= _hiding(tensor.dtype)
     return bool(hides or (low == 0 and high == 1 and tensor.eq(tensor.round()).all()))

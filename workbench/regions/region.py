@@ -28,7 +28,7 @@ class Region:
 
     @cached_property
     def count(self) -> int:
-        return int(np.count_nonzero(self.compact)) * math.prod(self.tensor_shape) // self.compact.size
+        return int(np.count_nonzero(self.compact)) * math.prod(self.tensor_shape) // max(self.compact.size, 1)
 
     @cached_property
     def box(self) -> tuple[slice, ...]:

@@ -5,12 +5,14 @@ from typing import Any
 
 import torch
 
-from workbench.errors import Unsupported
+from workbench.converters.shape import dropout
 from workbench.graph import sizes
 from workbench.graph.sizes import Dim
 from workbench.primitives.lowerings.table import as_value, lowers, promoted
 from workbench.primitives.ops import cast, iota, stop_gradient
 from workbench.primitives.value import Operand, Value, broadcast, fill_const
+
+lowers("aten.dropout", "aten.feature_dropout", "aten.alpha_dropout", "aten.feature_alpha_dropout")(dropout)
 
 
 @lowers("aten.alias", "aten.clone", "aten.contiguous", "aten.lift_fresh_copy", "aten.lift_fresh")
@@ -21,13 +23,6 @@ def identity(x: Value) -> Value:
 @lowers("aten.detach", "aten.detach_copy.default")
 def detach(x: Value) -> Value:
     return stop_gradient(x)
-
-
-@lowers("aten.dropout", "aten.feature_dropout", "aten.alpha_dropout", "aten.feature_alpha_dropout")
-def dropout(x: Value, p: float, train: bool) -> Value:
-    if train and p > 0:
-        raise Unsupported("dropout is random in training mode; call model.eval() first")
-    return x
 
 
 @lowers("aten.to.dtype", "aten.to.device", "aten.to.dtype_layout", "aten._to_copy.default")

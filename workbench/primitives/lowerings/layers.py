@@ -96,11 +96,11 @@ def attention(
         raise Unsupported("attention dropout is random; call model.eval() first")
     if enable_gqa:
         k, v = _repeat_heads(k, q), _repeat_heads(v, q)
-    scores = widen(ops.matmul(q, swap(k)))
     if scale is None:
         width = q.shape[-1]
-        scale = 1 / math.sqrt(width) if isinstance(width, int) else fill_const((), width, scores.dtype) ** -0.5
-    scores = scores * (cast(scale, scores.dtype) if isinstance(scale, Value) else scale)
+        scale = 1 / math.sqrt(width) if isinstance(width, int) else fill_const((), width, widen(q).dtype) ** -0.5
+    # Scaled first, as in the converter, since a half may not hold the plain products.
+    scores = widen(ops.matmul(q * (cast(scale, q.dtype) if isinstance(scale, Value) else scale), swap(k)))
     if mask is not None and mask.dtype is not torch.bool:
         scores, mask = scores + cast(mask, scores.dtype), compare(mask, -math.inf, "ne")
     if is_causal:

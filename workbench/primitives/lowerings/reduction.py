@@ -8,6 +8,7 @@ import torch
 
 from workbench.graph import sizes
 from workbench.graph.sizes import Dim
+from workbench.network.shapes import Axes
 from workbench.primitives import ops
 from workbench.primitives.compound import axes_of, axis_of, flatten, opaque, pointwise, squeeze, widen
 from workbench.primitives.lowerings.table import lowers, promoted
@@ -15,7 +16,6 @@ from workbench.primitives.ops import cast, reduce, select, shape_with
 from workbench.primitives.value import Value, compare, fill_const, is_float, reshape
 
 aten = torch.ops.aten
-Axes = int | Sequence[int] | None
 
 
 def _summable(x: Value, dtype: torch.dtype | None) -> Value:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from workbench.converters.real_sizes import Real
+from workbench.converters.size import size_sum
 from workbench.errors import Unsupported
 from workbench.frontends.items import ITEM_BETWEEN
 from workbench.graph import sizes
@@ -85,15 +86,11 @@ for _name in ("add", "sub", "mul", "floordiv", "mod", "neg", "abs", "pow", "lt",
 _on_sizes(operator.truediv, None)
 _on_sizes(torch._sym_sqrt, None, lambda a: a**0.5)  # type: ignore[attr-defined]
 _on_sizes(operator.eq, sizes.equal, lambda a, b: compare(a, b, "eq"))
-_on_sizes(operator.ne, lambda a, b: 1 - sizes.equal(a, b), lambda a, b: compare(a, b, "ne"))
+_on_sizes(operator.ne, sizes.unequal, lambda a, b: compare(a, b, "ne"))
 _on_sizes(operator.and_, sizes.minimum, ops.minimum)
 _on_sizes(operator.or_, sizes.maximum, ops.maximum)
 _on_sizes(torch.sym_not, lambda a: 1 - a)
 _on_sizes(torch.sym_min, sizes.minimum, ops.minimum)
 _on_sizes(torch.sym_max, sizes.maximum, ops.maximum)
 _on_sizes(torch.sym_ite, sizes.choose, lambda holds, a, b: ops.select(holds > 0, a, b))
-
-
-@lowers(torch.sym_sum)
-def size_sum(*terms: Any) -> Any:
-    return sum(terms[0] if isinstance(terms[0], list | tuple) else terms)
+lowers(torch.sym_sum)(size_sum)

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 
 from workbench.converters.registry import Registry
+from workbench.graph.sizes import Size
+from workbench.network.layers import HALVES
 from workbench.network.tensor import Tensor, result_type
 from workbench.primitives.ops import cast
 from workbench.primitives.value import Operand, Value, fill_const, is_float
@@ -33,5 +35,7 @@ def numbers(*operands: Operand, to_float: bool = False) -> list[Any]:
     values = promoted(*operands, to_float=to_float)
     if values[0].dtype is torch.bool:
         return [cast(x, torch.int32) for x in values]
+    if values[0].dtype in HALVES and any(isinstance(x, Size) for x in operands):  # it may be past a half's range
+        return [as_value(x, torch.float32) for x in operands]
     has_tensor = any(isinstance(x, Value) for x in operands)
     return [x if has_tensor and not isinstance(x, Value) else value for x, value in zip(operands, values, strict=True)]
