@@ -66,3 +66,13 @@ def test_very_few_keys(backend):
         atol=1e-4,
         rtol=1e-4,
     )
+
+
+def test_a_query_that_the_mask_and_causality_together_blind(backend):
+    def attend(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, is_causal=True)
+
+    inputs = (*torch.randn(3, 1, 2, 8, 16), (torch.arange(8) >= 3).expand(8, 8))
+    run, device = runner(wb.convert(attend, inputs), backend)
+    expected = F.scaled_dot_product_attention(*inputs[:3], inputs[3].tril())
+    torch.testing.assert_close(run(*(x.to(device) for x in inputs)).cpu(), expected, rtol=1e-4, atol=1e-5)

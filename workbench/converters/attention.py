@@ -30,13 +30,15 @@ def attention(
         q, k, v = q.widen(), k.widen(), v.widen()
     scores = (q * _scale(q.shape[-1], scale)) @ k.transpose(-1, -2)
     if is_causal:
-        scores = ops.where(ops.arange(q.shape[-2]).unsqueeze(1) < ops.arange(k.shape[-2]), -math.inf, scores)
+        is_later = ops.arange(q.shape[-2]).unsqueeze(1) < ops.arange(k.shape[-2])
+        scores = ops.where(is_later, -math.inf, scores)
     if mask is None or (mask.dtype is torch.bool and _always(mask)):
         return _weigh(scores, v)
     scores = ops.where(mask, scores, -math.inf) if mask.dtype is torch.bool else scores + _bias(mask, scores.dtype)
     result = _weigh(scores, v)
     # A query that may see nothing gives zeros, where softmax gives NaN.
-    sees_something = (mask if mask.dtype is torch.bool else mask != -math.inf).any(-1, keepdim=True)
+    sees = mask if mask.dtype is torch.bool else mask != -math.inf
+    sees_something = (sees & ~is_later if is_causal else sees).any(-1, keepdim=True)
     return result if _always(sees_something) else ops.where(sees_something, result, as_tensor(0, result.dtype))
 
 

@@ -13,6 +13,7 @@ from workbench.network.tensor import Axes, Tensor
 
 Maybe = Tensor | None
 WithStatistics = tuple[Tensor, Tensor, Tensor]
+_TAME = 16  # standard deviations
 _LEARNING = "it updates its running statistics; call model.eval() first"
 
 
@@ -33,7 +34,15 @@ def stored_batch_norm(
     """One scale and one shift a channel, which TensorRT folds into a convolution."""
     scale = (1 if weight is None else weight.widen()) / (var.widen() + eps).sqrt()
     shift = (0 if bias is None else bias.widen()) - mean.widen() * scale
-    return _per_channel(x, scale, shift), mean[:0], var[:0]
+    return _per_channel(x if _is_tame(x, mean, var, eps) else x.widen(), scale, shift), mean[:0], var[:0]
+
+
+def _is_tame(x: Tensor, mean: Tensor, var: Tensor, eps: float) -> bool:
+    """Whether `x`'s own dtype will do. Far from 0, a half's scaled value and its shift cancel, or overflow."""
+    if x.dtype is torch.float32 or mean.constant is None or var.constant is None:
+        return x.dtype is torch.float32
+    spread = (var.constant.tensor.float() + eps).sqrt()
+    return bool((mean.constant.tensor.abs().clamp(min=0.01) < _TAME * spread).all())  # the clamp bounds the scale
 
 
 @converter("aten._native_batch_norm_legit.no_stats")

@@ -18,6 +18,7 @@ from workbench.network import ops
 from workbench.network.tensor import Tensor
 
 _SMALL_WINDOW = 9
+_WINDOW_LIMIT = 100_000  # the Pooling layer's
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,8 @@ def adaptive_avg_pool(x: Tensor, size: Sequence[Dim]) -> Tensor:
         return x.mean(range(-len(size), 0), keepdim=True)
     if all(isinstance(old, int) and isinstance(new, int) and new and old % new == 0 for old, new in pairs):
         window = [int(old // new) for old, new in pairs]
-        return x if max(window) == 1 else ops.pool("AVERAGE", x, window, window, [0] * len(size))
+        if math.prod(window) < _WINDOW_LIMIT:
+            return x if max(window) == 1 else ops.pool("AVERAGE", x, window, window, [0] * len(size))
     for axis, (old, new) in enumerate(pairs, -len(size)):
         x = x if old == new else _adaptive_mean(x.to(torch.float32), axis, new)
     return x

@@ -1,0 +1,19 @@
+"""Layers at values and sizes far from the usual."""
+
+import torch
+import torch.nn.functional as F
+
+from tests.converters.side_by_side import check_all
+
+
+def test_float16_batch_norm_far_from_zero(backend):
+    def norm(mean, var, eps=1e-5):
+        statistics = torch.full([4], mean).half(), torch.full([4], var).half()
+        return lambda x: F.batch_norm(x * var + mean, *statistics, eps=eps)
+
+    functions = {"far": norm(300, 0.25), "flat": norm(300, 0.0), "tiny": norm(0, 0.0, 1e-12), "usual": norm(1, 2.0)}
+    check_all(functions, [torch.randint(-8, 8, (2, 4, 8)).half()], backend, rtol=2e-3, atol=2e-3)
+
+
+def test_a_window_beyond_the_pooling_layer(backend):
+    check_all({"mean": lambda x: F.adaptive_avg_pool2d(x, (1, 2))}, [torch.randn(1, 1, 400, 800)], backend)
