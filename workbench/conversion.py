@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -166,7 +167,8 @@ class Conversion:
         network = self.network
         if self._engine is None:
             try:
-                self._engine = Engine(self.program.signature, Pipeline.build(network, self.family), self._outputs())
+                pipeline = Pipeline.build(network, self.family, functools.partial(startup.rehearsing, self.family))
+                self._engine = Engine(self.program.signature, pipeline, self._outputs())
             except ConversionError as error:
                 if all(step.name != error.step for step in self.stepper.steps):
                     raise ConversionError(

@@ -19,9 +19,9 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def builds(monkeypatch):
     """Grows by one each time that TensorRT really builds."""
-    made, serialize = [], plan._serialize
+    made, serialize = [], plan.serialize
     monkeypatch.setattr(plan, "_WORTH_CACHING", 0)
-    monkeypatch.setattr(plan, "_serialize", lambda *args: made.append(1) or serialize(*args))
+    monkeypatch.setattr(plan, "serialize", lambda *args: made.append(1) or serialize(*args))
     return made
 
 

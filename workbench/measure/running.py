@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -23,8 +22,6 @@ if TYPE_CHECKING:
 
 Tensors = dict[str, torch.Tensor]
 Run = Callable[[Mapping[str, torch.Tensor]], Tensors]
-# TensorRT compiles one engine at a time anyway. Taking turns lets each find the kernels of the last in the cache.
-_compiling = threading.Lock()
 
 
 class Inputs(Tensors):
@@ -93,7 +90,7 @@ class Engines:
 
     def _loaded(self, pipeline: Pipeline) -> Pipeline:
         if self._stream is not None:
-            with _compiling, torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
                 for plan in pipeline.plans:
                     pipeline.runner(plan, self.device).context(self._stream.cuda_stream)
         return pipeline

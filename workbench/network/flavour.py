@@ -36,6 +36,11 @@ def is_rtx() -> bool:
     return module_name() == "tensorrt_rtx"
 
 
+def reads_early() -> bool:
+    """Whether a plan needs `runtime.fences`. One that is built with no GPU may meet any."""
+    return is_rtx() and (not torch.cuda.is_available() or torch.cuda.get_device_capability() >= (9, 0))
+
+
 def allows_tf32() -> bool:
     """One choice for the whole process, since TensorRT for RTX reads its setting once."""
     return os.environ.get("WORKBENCH_TF32") == "1"
@@ -155,14 +160,12 @@ def new_network(builder: Any) -> Any:
     return builder.create_network(0 if flag is None else 1 << int(flag))
 
 
-def builder_config(builder: Any, is_dynamic: bool) -> Any:
+def builder_config(builder: Any) -> Any:
     trt = tensorrt()
     config = builder.create_builder_config()
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # keeps each kernel's ops
     config.set_flag(trt.BuilderFlag.STRICT_NANS)  # or it rewrites 0 * x as 0
     (config.set_flag if allows_tf32() else config.clear_flag)(trt.BuilderFlag.TF32)
-    if is_dynamic:  # so that nothing in a run depends on timing
-        config.max_aux_streams = 0
     if is_rtx() and torch.cuda.is_available():
         config.num_compute_capabilities = 1
         config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)

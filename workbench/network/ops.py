@@ -159,6 +159,9 @@ def _convolve(kind: str, inputs: Sequence[Any], shape: tuple[Dim, ...], *setting
     *per_axis, groups = settings
     if x.rank < weight.rank:  # the layer needs a batch axis
         return _convolve(kind, [x.unsqueeze(0), weight, bias], (1, *shape), *settings).squeeze(0)
+    if bias is not None and bias.constant is None:  # as a sum of its own, `runtime.fences` can guard it
+        shift: Tensor = bias.to(x.dtype).along(1, x.rank)
+        return _convolve(kind, [x, weight, None], shape, *settings) + shift
     if x.rank == 3:  # and two spatial ones
         planar = [[*values, neutral] for values, neutral in zip(per_axis, (1, 0, 0, 1), strict=True)]
         return _convolve(kind, [x.unsqueeze(3), weight.unsqueeze(3), bias], (*shape, 1), *planar, groups).squeeze(3)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
+from contextlib import nullcontext
 
 import torch
 
@@ -28,10 +29,11 @@ class Pipeline:
         self._copied = {name for name, value in outputs.items() if value not in made or first[value] != name}
 
     @classmethod
-    def build(cls, network: Network, family: str) -> Pipeline:
+    def build(cls, network: Network, family: str, meanwhile: plan.Meanwhile = nullcontext) -> Pipeline:
         outputs = {name: value.name for name, value in network.outputs.items()}
         names = {value: f"output:{name}" for name, value in reversed(outputs.items())}
-        stages = [plan.build(stage, names) if isinstance(stage, Network) else stage for stage in partition(network)]
+        parts = partition(network)
+        stages = [plan.build(part, names, meanwhile) if isinstance(part, Network) else part for part in parts]
         return cls(stages, outputs, family)
 
     @property

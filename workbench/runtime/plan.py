@@ -9,7 +9,7 @@ import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,11 +20,12 @@ from workbench.errors import ConversionError
 from workbench.graph import sizes
 from workbench.network import flavour, replay
 from workbench.network.block import is_static
-from workbench.network.layers import Constant, Layer, Network, Value
-from workbench.runtime import cache, weights
+from workbench.network.layers import PRODUCTS, Constant, Layer, Network, Value
+from workbench.runtime import cache, fences, weights
 from workbench.runtime.empties import WhenEmpty
 
 _WORTH_CACHING = 0.1  # seconds of building
+_LONGEST = 2**31 - 1  # axis that a profile takes
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +41,12 @@ class Plan:
     when_empty: WhenEmpty | None = None
 
 
-def build(network: Network, names: dict[str, str]) -> Plan:
-    """`names` gives some outputs a name other than their value's."""
+Meanwhile = Callable[[Network], AbstractContextManager[object]]
+
+
+def build(network: Network, names: dict[str, str], meanwhile: Meanwhile = nullcontext) -> Plan:
+    """`names` gives some outputs a name other than their value's. `meanwhile` is entered while TensorRT builds."""
+    network = fences.add(network) if flavour.reads_early() else network
     light, outside = weights.separate(network)
     constants = (layer for layer in light.layers if layer.type == "Constant")
     inside = {layer.outputs[0].name: _on_host(layer.attributes["weights"].tensor) for layer in constants}
@@ -49,10 +54,10 @@ def build(network: Network, names: dict[str, str]) -> Plan:
     named = {names.get(value.name, value.name): value for value in outputs}
 
     def plain() -> Any:
-        return _serialize(_holding(network, outside | inside), named, flavour.exact_fp32().suspended())
+        return serialize(_holding(network, outside | inside), named, flavour.exact_fp32().suspended())
 
     held = _holding(light, inside)
-    data, when_empty = _cached(held, named, list(inside.values())), WhenEmpty.of(held)
+    data, when_empty = _cached(held, named, list(inside.values()), meanwhile), WhenEmpty.of(held)
     return Plan(data, inputs, outputs, tuple(named), outside, _has_fp32_products(network), plain, when_empty)
 
 
@@ -77,7 +82,7 @@ def _has_fp32_products(network: Network) -> bool:
     return any(
         value.dtype is torch.float32 and value.name not in widened
         for layer in network.layers
-        if layer.type in ("MatrixMultiply", "Convolution", "Deconvolution")
+        if layer.type in PRODUCTS
         for value in layer.operands
     )
 
@@ -87,13 +92,14 @@ def _on_host(constant: torch.Tensor) -> torch.Tensor:
     return constant.to("cpu", memory_format=torch.contiguous_format, copy=True)
 
 
-def _cached(network: Network, outputs: dict[str, Value], constants: list[torch.Tensor]) -> Any:
+def _cached(network: Network, outputs: dict[str, Value], constants: list[torch.Tensor], meanwhile: Meanwhile) -> Any:
     key = _fingerprint(network, outputs, constants)
     if (data := cache.read(key)) is None:
-        start = time.perf_counter()
-        data = _serialize(network, outputs, flavour.exact_fp32())
-        if time.perf_counter() - start > _WORTH_CACHING:
-            cache.write(key, memoryview(data))
+        with meanwhile(network):
+            start = time.perf_counter()
+            data = serialize(network, outputs, flavour.exact_fp32())
+            if time.perf_counter() - start > _WORTH_CACHING:
+                cache.write(key, memoryview(data))
     return data
 
 
@@ -125,7 +131,7 @@ def _own_code() -> str:
     return cache.key([Path(file or "").read_bytes() for file in (__file__, replay.__file__, flavour.__file__)])
 
 
-def _serialize(network: Network, outputs: dict[str, Value], precision: AbstractContextManager[None]) -> Any:
+def serialize(network: Network, outputs: dict[str, Value], precision: AbstractContextManager[None]) -> Any:
     """In a thread of its own, since TensorRT swallows an interrupt that arrives while it calls our logger."""
     device = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
 
@@ -144,7 +150,7 @@ def _run_builder(network: Network, outputs: dict[str, Value], precision: Abstrac
     builder = flavour.builder()
     with flavour.errors() as messages:
         dynamic = [value for value in network.inputs.values() if not is_static(value.shape)]
-        theirs, config = replay.Replay(builder), flavour.builder_config(builder, is_dynamic=bool(dynamic))
+        theirs, config = replay.Replay(builder), flavour.builder_config(builder)
         for value in network.inputs.values():
             theirs.add_input(value)
         try:
@@ -171,4 +177,4 @@ def _run_builder(network: Network, outputs: dict[str, Value], precision: Abstrac
 
 def _extent(dim: sizes.Dim) -> tuple[int, int, int]:
     low, high = sizes.bounds(dim)
-    return max(low, 0), sizes.evaluate(dim), high
+    return max(low, 0), min(sizes.evaluate(dim), _LONGEST), min(high, _LONGEST)

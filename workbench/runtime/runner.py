@@ -12,7 +12,7 @@ from workbench.errors import EngineError
 from workbench.network import flavour
 from workbench.network.block import is_static
 from workbench.network.replay import plain
-from workbench.runtime import cache
+from workbench.runtime import kernels
 from workbench.runtime.plan import Plan
 
 _ALIGNMENT = 256
@@ -27,7 +27,7 @@ class Runner:
     """
 
     def __init__(self, plan: Plan, device: torch.device, family: str | None) -> None:
-        self.plan, self.device = plan, device
+        self.plan, self.device, self._family = plan, device, family
         self.use_graphs = all(is_static(value.shape) for value in plan.inputs)
         card = torch.cuda.get_device_name(device)
         self.weights = {name: weight.to(device) for name, weight in plan.weights.items()}
@@ -35,7 +35,6 @@ class Runner:
         self._lock = threading.Lock()
         self._contexts: dict[int, _Context] = {}  # one for each stream, since a context's memory cannot be shared
         with torch.cuda.device(device), flavour.errors() as messages, flavour.exact_fp32():
-            self._kernels_key = family and cache.key("kernels", family, flavour.target())
             self.engine = self._runtime.deserialize_cuda_engine(plan.data)
             torch.cuda.current_stream().synchronize()  # the weights are in place, whichever stream calls
         if self.engine is None:
@@ -58,15 +57,7 @@ class Runner:
             if len(self._contexts) == _STREAMS_KEPT:
                 torch.cuda.synchronize()
                 del self._contexts[next(iter(self._contexts))]
-            known = cache.read(self._kernels_key) if self._kernels_key else None
-            with flavour.errors() as messages, flavour.exact_fp32():
-                context, kernels = flavour.new_context(self.engine, known)
-                compiled = memoryview(kernels.serialize() if kernels and context else b"")
-            if context is None:
-                raise EngineError(f"TensorRT could not prepare the engine for this GPU: {plain(messages)}")
-            if self._kernels_key and len(compiled) != len(known or b""):
-                cache.write(self._kernels_key, compiled)
-            self._contexts[stream] = _Context(self, context, kernels)
+            self._contexts[stream] = _Context(self, *kernels.new_context(self.engine, self._family))
         return self._contexts[stream]
 
 
@@ -75,8 +66,8 @@ def _packed(x: torch.Tensor) -> torch.Tensor:
 
 
 class _Context:
-    def __init__(self, runner: Runner, context: Any, kernels: Any) -> None:
-        self.context, self._kernels = context, kernels  # the context borrows the cache
+    def __init__(self, runner: Runner, context: Any, compiled: Any) -> None:
+        self.context, self._compiled = context, compiled  # the context borrows the cache
         self._plan, self._device, self._use_graphs = runner.plan, runner.device, runner.use_graphs
         self._names = [*(value.name for value in runner.plan.inputs), *runner.plan.output_names]
         self._shapes: list[torch.Size] | None = None

@@ -1,10 +1,11 @@
-"""What happens before an engine first runs: loading TensorRT early, and making sure that float32 is float32."""
+"""What happens before an engine first runs: starting TensorRT's work early, and making sure that float32 is float32."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import threading
+from collections.abc import Callable, Iterator
 
 import torch
 
@@ -13,7 +14,7 @@ from workbench.network import flavour
 from workbench.network.block import Block
 from workbench.network.layers import Network
 from workbench.network.tensor import Tensor
-from workbench.runtime import plan
+from workbench.runtime import plan, repeats
 from workbench.runtime.runner import Runner
 
 _WIDTH = 256
@@ -25,13 +26,34 @@ def warm_up() -> None:
     if torch.cuda.is_initialized() and not _started.is_set():
         _started.set()
         flavour.tensorrt()
-        threading.Thread(target=_warm_up, args=[torch.device("cuda", torch.cuda.current_device())]).start()
+        _compile_in_background(lambda device: _product(torch.float16, device))
 
 
-def _warm_up(device: torch.device) -> None:
-    # A fault here will meet the user's own engine too, and is reported there.
-    with contextlib.suppress(WorkbenchError, RuntimeError), torch.cuda.device(device):
-        _product(torch.float16, device).context(0)
+@contextlib.contextmanager
+def rehearsing(family: str, network: Network) -> Iterator[None]:
+    """Compiles the kernels of a network's repeated blocks while the whole is built. Only on a GPU already in use."""
+    compiling = None
+    short = repeats.shortened(network) if torch.cuda.is_initialized() and flavour.is_rtx() else network
+    if len(short.layers) < len(network.layers) / 2:
+        with contextlib.suppress(WorkbenchError):  # first, since TensorRT builds one network at a time
+            data = plan.serialize(short, {f"output:{k}": v for k, v in short.outputs.items()}, flavour.exact_fp32())
+            compiling = _compile_in_background(lambda device: Runner(plan.Plan(data, (), (), ()), device, family))
+    yield
+    if compiling:
+        compiling.join()
+
+
+def _compile_in_background(load: Callable[[torch.device], Runner]) -> threading.Thread:
+    device = torch.device("cuda", torch.cuda.current_device())
+
+    def work() -> None:
+        # A fault here will meet the user's own engine too, and is reported there.
+        with contextlib.suppress(WorkbenchError, RuntimeError), torch.cuda.device(device):
+            load(device).context(0)
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    return thread
 
 
 def refuse_tf32(device: torch.device) -> None:
