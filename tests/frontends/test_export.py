@@ -78,6 +78,7 @@ REFUSED = {
     r"test_export.py:\d+.*x / len.*only where x.size\(\)\[0\] is 4": lambda x: x / len(x),
     r"test_export.py:\d+.*numpy": lambda x: torch.from_numpy(x.numpy()),
     r"result 0 is a Box that holds tensors": lambda x: Box(x),
+    r"torch.equal.*needs a tensor's value": lambda x: x if torch.equal(x, -x) else -x,
     r"assignment to .data.*test_export.py": lambda x: setattr(x, "data", x * 2),
     r"sparse or nested tensor": lambda x: x * torch.ones(1).to_sparse().to_dense(),
 }

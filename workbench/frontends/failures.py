@@ -10,6 +10,8 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 
+from torch._subclasses.fake_tensor import DataDependentOutputException
+
 from workbench.errors import InputError
 from workbench.frontends import source_lines, state
 from workbench.frontends.size_watch import SizeWatch
@@ -55,7 +57,7 @@ def _explain(error: Exception, names: Sequence[str], sizes: SizeWatch) -> str:
             f"It holds only where {fixed[1]} is {fixed[2]}, so that size cannot be dynamic. Look for len(x), "
             "int(size), a Python loop over the axis, or another input whose matching axis is not in `dynamic`."
         )
-    elif "data-dependent" in reason.lower():
+    elif "data-dependent" in reason.lower() or isinstance(error, DataDependentOutputException):
         reason = (
             "Python needs a tensor's value here, which is known only at run time. "
             "For a branch use torch.where or torch.cond, and for a number x.item() in place of int(x) or float(x)."

@@ -35,7 +35,8 @@ def retraced(exported: ExportedProgram) -> ExportedProgram:
 
     try:
         install(swaps)
-        return exported.run_decompositions({})
+        result: ExportedProgram = exported.run_decompositions({})
+        return result
     finally:
         if swaps:
             install(originals)

@@ -24,13 +24,12 @@ from workbench.frontends import (
     retrace,
     size_one,
     source_lines,
+    symbols,
 )
-from workbench.frontends.ranges import MAX_SIZE, OPEN_RANGE_GROWTH, Range, TooWide
+from workbench.frontends.ranges import Range
 from workbench.frontends.state import Eager
-from workbench.graph import sizes
 from workbench.graph.program import Origin, Program, SourceLine, Spec, op_name
 from workbench.graph.signature import Fixed, Input, Signature
-from workbench.graph.sizes import Symbol
 from workbench.graph.symbolic import Sizes
 
 
@@ -42,7 +41,7 @@ class Boundary:
     leaves: dict[str, Any]  # example values
     results: pytree.TreeSpec
     asked: dict[tuple[str, int], Range] = field(default_factory=dict)  # by input and axis
-    symbol_names: dict[tuple[str, int], str] = field(default_factory=dict)
+    labels: dict[tuple[str, int], str] = field(default_factory=dict)  # the names of its `Dim`s
     updated: tuple[str, ...] = ()
     # Where we have the model itself: that, and the conditions that its code decided by.
     model: Eager | None = None
@@ -60,9 +59,10 @@ def to_program(exported: ExportedProgram, name: str, boundary: Boundary, root: s
     if len(tensors) != len(examples) or any(node.users for node in set(given) - set(tensors)):
         raise InputError("Only tensors can vary between calls. Pass a number that varies as a tensor, or as its size.")
     inputs = dict(zip(examples, tensors, strict=True))
-    known = _symbols(exported, inputs, boundary)
+    fakes = {name: node.meta["val"] for name, node in inputs.items()}
+    known = symbols.for_inputs(exported, fakes, examples, boundary.asked, boundary.labels)
     translate, assumed = Sizes(known), guards.from_export(graph, boundary.saved_guards, known)
-    env = next((node.meta["val"].fake_mode.shape_env for node in tensors), None)
+    env = next((each.fake_mode.shape_env for each in fakes.values()), None)
     branches = size_one.assumptions(graph, known) | boundary.branches if boundary.model else {}
     mutated = _order_outputs(graph, exported, placeholders)
     layouts.settle(graph, examples.values())
@@ -127,49 +127,6 @@ def _input(name: str, spec: Spec) -> Input:
     if None in spec.shape:
         raise InputError(f"A size of {name!r} depends on the other inputs' sizes in a way that an engine cannot check.")
     return Input(name, spec.dtype, spec.shape)  # type: ignore[arg-type]
-
-
-def _symbols(exported: ExportedProgram, inputs: dict[str, fx.Node], boundary: Boundary) -> dict[sympy.Expr, sizes.Dim]:
-    """Our symbol for each of export's, within both the range that the user asks for and the one that export proved."""
-    axes: dict[sympy.Symbol, list[tuple[str, int, int, int]]] = {}
-    for name, node in inputs.items():
-        for axis, size in enumerate(node.meta["val"].shape):
-            formula = size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
-            offset, rest = formula.as_coeff_Add()
-            scale, symbol = rest.as_coeff_Mul()
-            if symbol.is_Symbol and scale.is_Integer and scale > 0:
-                axes.setdefault(symbol, []).append((name, axis, int(scale), int(offset)))
-    found: dict[sympy.Expr, sizes.Dim] = {}
-    for symbol, places in axes.items():
-        name, axis, scale, offset = places[0]
-        example = (boundary.leaves[name].shape[axis] - offset) // scale
-        proved = (
-            exported.range_constraints.get(symbol) or inputs[name].meta["val"].fake_mode.shape_env.var_to_range[symbol]
-        )
-        low = int(proved.lower) if proved.lower > 2 else min(max(int(proved.lower), 0), 1)
-        high = int(proved.upper) if proved.upper <= MAX_SIZE else MAX_SIZE
-        asked = [
-            Range(-((offset - r.low) // scale), (r.opt - offset) // scale, (r.high - offset) // scale)
-            for name, axis, scale, offset in places
-            if (r := boundary.asked.get((name, axis)))
-        ]
-        if asked:
-            wanted = Range(max(r.low for r in asked), asked[0].opt, min(r.high for r in asked))
-            if wanted.high > high or (low > 2 and wanted.low < low):
-                raise TooWide(
-                    f"The model's graph holds only where axis {axis} of {name!r} is {low * scale + offset} to "
-                    f"{high * scale + offset}, so narrow its range to that."
-                )
-        else:
-            unbounded = high == MAX_SIZE
-            wanted = Range(
-                max(low, 1) if unbounded else low, example, max(example, 2) * OPEN_RANGE_GROWTH if unbounded else high
-            )
-        label = boundary.symbol_names.get((name, axis), f"s{len(found)}")
-        while any(str(other) == label for other in found.values()):
-            label += "_"
-        found[symbol] = Symbol(label, wanted.low, min(max(wanted.opt, wanted.low), wanted.high), wanted.high).size
-    return found
 
 
 def _order_outputs(

@@ -101,7 +101,7 @@ class Signature:
             for leaf, value in zip(expected, values, strict=True):
                 if isinstance(leaf, Input):
                     tensors[leaf.name] = as_tensor(leaf.name, value)
-                elif isinstance(value, torch.Tensor | np.ndarray) or value != leaf.value:
+                elif isinstance(value, torch.Tensor | np.ndarray) or (value is not leaf.value and value != leaf.value):
                     raise InputError(f"{leaf.name!r} was fixed at {leaf.value!r} when the model was opened.")
         if self.reads_memory:
             _refuse_unpacked(tensors)
@@ -147,10 +147,10 @@ class Signature:
         for name, value in zip(self.mutated, outputs[count:], strict=True):
             tensors[name].detach().copy_(value)
         results = self.results.unflatten(outputs[:count])
-        for name in self.updated if isinstance(tensors, Bound) else ():
-            passed = tensors.arguments[name]  # type: ignore[attr-defined]
-            [new] = instances(type(passed), results)
-            passed.__dict__ = vars(new)
+        if isinstance(tensors, Bound):
+            for passed in (tensors.arguments[name] for name in self.updated):
+                [new] = instances(type(passed), results)
+                passed.__dict__ = vars(new)
         return results
 
     @cached_property

@@ -143,8 +143,12 @@ class Fakes:
             return torch.empty([self.size(dim) for dim in shape], dtype=dtype)
 
     @property
+    def _known(self) -> dict[sympy.Expr, Dim]:
+        return {theirs: ours.size for theirs, ours in self._symbols.items()}
+
+    @property
     def sizes(self) -> Sizes:
-        return Sizes({theirs: ours.size for theirs, ours in self._symbols.items()})
+        return Sizes(self._known)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -181,7 +185,7 @@ class Fakes:
         return list(self._symbols.values())
 
     def _check_guards(self) -> None:
-        known = {theirs: ours.size for theirs, ours in self._symbols.items()}
+        known = self._known
         for formula in (guard.expr for guard in self.env.guards):
             if not is_about_size_one(formula) and (at := counterexample(formula, known, least=2)):
                 raise Unsupported(f"PyTorch's formula for it assumes {renamed(formula, known)}, which fails at {at}")
