@@ -2,11 +2,13 @@
 
 import re
 import shutil
+import time
 from pathlib import Path
 
 import pytest
 
-from tests.browser.jupyter import command, run, start, write_notebook
+from tests.browser.jupyter import PATIENCE, command, run, start, write_notebook
+from workbench.views.live import MIME_TYPE
 from workbench.views.saved import load
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -18,6 +20,14 @@ def model(x):
     return (y.permute(1, 0) * 3).exp(), x.neg()
 c = wb.open(model, torch.rand(2, 5), precision="fp16")
 c"""
+SLOW = """import time
+d = wb.open(lambda x: -x, torch.ones(1))
+@d.converter("aten.neg")
+def neg(x):
+    open("busy", "w").close()
+    time.sleep(600)
+d"""
+SESSION = "[...jupyterapp.shell.widgets('main')].find((each) => each.sessionContext).sessionContext"
 
 
 def position(view):
@@ -63,15 +73,24 @@ def test_a_live_conversion_in_a_cell_the_panel_and_a_widget(page, lab):
     panel.locator(".chart.error svg").click(position={"x": 60, "y": 60})
     expect(panel.locator(".inspector h2")).to_have_text("roll")
 
-    box = run(page, "import ipywidgets as w\nw.VBox([w.Label('beside'), c.widget()])")
+    inline = run(page, SLOW)
+    expect(inline.locator(".link-state")).to_have_text("live")
+    command(page, "notebook:create-output-view")
+    expect(page.locator(".jp-LinkedOutputView .link-state")).to_have_text("live")
+    page.locator(".jp-LinkedOutputView").get_by_label("Step forward").click()
+    deadline = time.monotonic() + PATIENCE
+    while not (lab.folder / "busy").exists() and time.monotonic() < deadline:
+        page.wait_for_timeout(100)
+    page.evaluate(f"{SESSION}.session.kernel.interrupt()")
+    expect(page.locator(".jp-LinkedOutputView .notice")).to_have_text("Interrupted.")
+
+    box = run(page, "import ipywidgets as w\nc.changed()\nw.VBox([w.Label('beside'), c.widget()])")
     expect(box.locator(".link-state")).to_have_text("live")
     box.get_by_label("Step back").click()
     position(panel).to_have_text("4 / 5")
     position(box).to_have_text("4 / 5")
 
-    page.evaluate(
-        "[...jupyterapp.shell.widgets('main')].find((each) => each.sessionContext).sessionContext.restartKernel()"
-    )
+    page.evaluate(f"{SESSION}.restartKernel()")
     for view in (panel, box):
         expect(view.locator(".notice")).to_contain_text("kernel has restarted")
         view.get_by_label("Step back").click()
@@ -82,7 +101,8 @@ def test_traces_and_saved_notebooks_open_with_no_conversion(page, lab):
     shutil.copy(STORED, lab.folder / "stored.trtrace")
     (lab.folder / "cut.trtrace").write_bytes(STORED.read_bytes()[:-40])
     saved = {"output_type": "display_data", "metadata": {}, "data": load(STORED)._repr_mimebundle_()}
-    write_notebook(lab.folder / "saved.ipynb", ["c"], [saved])
+    saved["data"][MIME_TYPE]["id"] = "from another kernel"
+    write_notebook(lab.folder / "saved.ipynb", ["c", ""], [saved])
     start(page, lab)
     expect(page.locator(".jp-LauncherCard", has_text="TensorRT Workbench")).to_be_visible()
 
@@ -99,4 +119,6 @@ def test_traces_and_saved_notebooks_open_with_no_conversion(page, lab):
     expect(view.locator(".placeholder")).to_contain_text("cut short")
 
     command(page, "docmanager:open", path="saved.ipynb")
-    expect(page.locator(".jp-OutputArea .link-state")).to_have_text("replay")
+    expect(page.locator(".jp-OutputArea .link-state").first).to_have_text("replay")
+    # The notebook is not trusted, so showing it imports nothing.
+    expect(run(page, "import sys; print('imported:', 'workbench' in sys.modules)")).to_contain_text("imported: False")

@@ -78,7 +78,10 @@ class SavedTrace:
         if suffix not in (".trtrace", ".html"):
             raise InputError(f"The name must end in .trtrace (a trace) or .html (a page), and is {Path(path).name!r}.")
         saved = trace.Trace(self.data)
-        contents = page(self.data["name"], saved.to_base64()).encode() if suffix == ".html" else saved.to_bytes()
+        if suffix == ".html":  # a name that came from a file's may not be Unicode
+            contents = page(self.data["name"], saved.to_base64()).encode(errors="replace")
+        else:
+            contents = saved.to_bytes()
         with writing(path), replacing(Path(path).expanduser()) as partial:
             partial.write_bytes(contents)
 

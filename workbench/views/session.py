@@ -27,7 +27,7 @@ GONE: Message = {"type": "closed", "reason": "The kernel no longer has this conv
 _FIELDS = ("failure", "report", "compared_with", "diagnosis", "stages")
 _PROGRESS_INTERVAL = 0.1
 
-# JupyterLab delivers requests on a thread of their own. They take turns with each other and with cells.
+# JupyterLab delivers a widget's requests on a thread of their own. They take turns with each other and with cells.
 _turn = threading.RLock()
 
 
@@ -82,6 +82,8 @@ class Session:
                 return
             try:
                 reply["result"] = self._handle(conversion, request["method"], request["params"], send)
+            except KeyboardInterrupt:
+                reply["error"] = "Interrupted."
             except Exception as error:
                 shown_in_place = isinstance(error, ConversionError) and conversion.failure is not None
                 if not shown_in_place:

@@ -1,6 +1,6 @@
 // Joins a view to a notebook's kernel. workbench/lab.py is the other end.
 import type { ISessionContext } from "@jupyterlab/apputils";
-import type { Kernel } from "@jupyterlab/services";
+import { type Kernel, KernelMessage } from "@jupyterlab/services";
 import type { Message } from "../view/connection";
 import type { View } from "../view/View";
 
@@ -68,8 +68,19 @@ export class KernelLink {
       const comm = kernel.createComm("trt-workbench");
       this.comm = comm;
       comm.onMsg = ({ content }) => this.view.receive(content.data as unknown as Message);
-      comm.open({ id: this.id ?? null });
-      this.view.connect((message) => comm.send(JSON.parse(JSON.stringify(message))));
+      sendToMainShell(comm, kernel, "comm_open", { id: this.id ?? null });
+      this.view.connect((request) => sendToMainShell(comm, kernel, "comm_msg", request));
     }
   }
+}
+
+/** The comm's own methods would use a subshell, whose thread the kernel's interrupt does not reach. */
+function sendToMainShell(comm: Kernel.IComm, kernel: Kernel.IKernelConnection, type: string, data: object): void {
+  const message = KernelMessage.createMessage<KernelMessage.ICommOpenMsg<"shell">>({
+    msgType: type as "comm_open",
+    channel: "shell",
+    session: kernel.clientId,
+    content: { comm_id: comm.commId, target_name: comm.targetName, data: JSON.parse(JSON.stringify(data)) },
+  });
+  kernel.sendShellMessage(message);
 }

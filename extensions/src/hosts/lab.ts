@@ -91,7 +91,8 @@ class Output extends ViewWidget implements IRenderMime.IRenderer {
     const { packed, id } = model.data[MIME_TYPE] as { packed: string; id: string };
     this.link?.dispose();
     this.link = null;
-    this.conversion = id;
+    // Connecting runs an import in the kernel, which a notebook from a stranger must not set off.
+    this.conversion = model.trusted ? id : "";
     this.view.show(packed, id);
     this.connect();
   }
@@ -102,7 +103,8 @@ class Output extends ViewWidget implements IRenderMime.IRenderer {
 
   private connect(): void {
     const holdsThis = ({ content }: NotebookPanel) => content.widgets.some((cell) => cell.node.contains(this.node));
-    const notebook = this.notebooks.find(holdsThis);
+    const isCopy = this.node.closest(".jp-LinkedOutputView"); // from "Create New View for Cell Output"
+    const notebook = isCopy ? this.notebooks.currentWidget : this.notebooks.find(holdsThis);
     if (notebook && this.conversion) this.link ??= new KernelLink(this.view, notebook.sessionContext, this.conversion);
   }
 }

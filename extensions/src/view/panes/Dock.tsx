@@ -30,7 +30,7 @@ export function Dock() {
           </div>
           {report && (
             <span class="muted" title={report.notes.join("\n")}>
-              {report.tapping_changed_result && <span class="chip fallback">tapping changed the result</span>}{" "}
+              {report.tapping_changed_result && <span class="chip fallback">op errors are from an unfused engine</span>}{" "}
               {report.latency_ms !== null && <b>{time(report.latency_ms)} </b>}
               {report.errors_from === "gpu" ? `on ${report.device}` : "Emulated"} · errors against {report.reference}
             </span>
