@@ -147,3 +147,11 @@ def test_hidden_states_leave_no_hooks_behind():
     model, inputs = copy.deepcopy(model), {**inputs, "output_hidden_states": True}
     ours = wb.convert(model, inputs).emulate().hidden_states
     assert_same(ours, model(**inputs).hidden_states, atol=1e-4, rtol=1e-4)
+
+
+def test_a_model_may_hold_its_optimizer():
+    model, x = nn.Linear(2, 2), randn(2)
+    model.optimizer = torch.optim.Adam(model.parameters())
+    model(x).sum().backward()
+    model.optimizer.step()
+    check(model, x, "emulator")

@@ -125,4 +125,6 @@ def _entries(container: Any) -> dict[Any, Any]:
 
 
 def _join(path: str, key: Any) -> str:
-    return path if key in _REGISTRIES else f"{path}.{key}" if path else str(key)
+    if not isinstance(key, str | int) or key in _REGISTRIES:  # an optimizer's keys are tensors
+        return path
+    return f"{path}.{key}" if path else str(key)

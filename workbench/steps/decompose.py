@@ -66,8 +66,8 @@ def _composite(op: torch._ops.OpOverload, *args: Any, **kwargs: Any) -> Any:
 def trace(target: Any, args: Any, kwargs: Any) -> tuple[fx.GraphModule, list[Any]]:
     """The graph, and the values for its placeholders."""
     leaves, nesting = pytree.tree_flatten((args, kwargs))
-    # The type is part of the key, since 1, 1.0 and True are equal.
-    described: Any = tuple((type(x), _TensorType(x.dtype, x.shape) if isinstance(x, Tensor) else x) for x in leaves)
+    # The text is part of the key, since 1, 1.0 and True are equal, as are 0.0 and -0.0.
+    described = tuple(("", _TensorType(x.dtype, x.shape)) if isinstance(x, Tensor) else (repr(x), x) for x in leaves)
     module, symbols = _trace(target, nesting, described)
     return module, [*(x for x in leaves if isinstance(x, Tensor | Size)), *(symbol.size for symbol in symbols)]
 
