@@ -62,7 +62,8 @@ def test_fused_ops_agree_with_their_parts():
 
 def test_every_rule_has_a_case(saved):
     used = {op.name.removesuffix("_") for each in CASES.values() for op in model_file.read(saved(*each))}
-    assert rules.RULES.keys() - used == {"pd_op.fused_conv2d_add_act", "pd_op.fused_bias_dropout_residual_layer_norm"}
+    for_gpus = {"fused_conv2d_add_act", "fused_bias_dropout_residual_layer_norm", "sync_batch_norm"}
+    assert rules.RULES.keys() - used == {f"pd_op.{name}" for name in for_gpus}
 
 
 def test_the_manual_lists_every_op():

@@ -108,6 +108,12 @@ def test_an_unknown_op_is_a_blocker_until_it_has_a_rule(tmp_path):
     assert_same(conversion.retry().emulate(*inputs), expected)
 
 
+def test_a_model_trained_on_several_gpus(tmp_path):
+    """Its op has the operands and attributes of `batch_norm_`."""
+    inputs, [expected] = recorded("pyramid")
+    assert_same(wb.open(edited(tmp_path, '"1.batch_norm_"', '"1.sync_batch_norm_"'), inputs).emulate(*inputs), expected)
+
+
 def test_sizes_move_in_the_steps_that_the_model_needs():
     conversion = pyramid({"x": {2: (3, 7, 17), 3: (4, 8, 16)}})
     assert conversion.emulate(torch.ones(2, 3, 16, 4)).shape == (2, 5)

@@ -30,8 +30,8 @@ from workbench.graph.program import Origin, SourceLine, SourceOp, Spec, origin
 from workbench.graph.signature import Input
 
 INPUT_OPS = ("pd_op.data", "pd_op.feed")
-# The operand that an in-place op overwrites, where that is not its first.
-_OVERWRITTEN = {"pd_op.assign_out_": 1, "pd_op.where_": 1, "pd_op.batch_norm_": None}
+# The operand that an in-place op overwrites, where that is not its first. None for running statistics.
+_OVERWRITTEN = {"pd_op.assign_out_": 1, "pd_op.where_": 1, "pd_op.batch_norm_": None, "pd_op.sync_batch_norm_": None}
 
 
 class Damaged(Exception):

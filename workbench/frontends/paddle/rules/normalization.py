@@ -7,7 +7,7 @@ from workbench.errors import Unsupported
 from workbench.frontends.paddle.rules.table import TRAINING, channels_first, per_channel, rule
 
 
-@rule("batch_norm")
+@rule("batch_norm", "sync_batch_norm")
 def batch_norm(
     x: Tensor,
     mean: Tensor,
