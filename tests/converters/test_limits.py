@@ -21,17 +21,26 @@ def test_positions_are_int64_where_int32_could_overflow():
     assert {value.dtype for value in (*counted, read)} == {torch.int64}
 
 
+def test_an_axis_of_two_billion_elements_never_reaches_tensorrt():
+    def seen_as(side):
+        return torch.zeros(()).expand(side, side)
+
+    with pytest.raises(wb.ConversionError, match="2,152,960,000"):
+        wb.convert(lambda x: x.expand(46_400, 46_400).argmax(), torch.zeros(1))
+    [plan] = wb.convert(lambda x: x.argmax(), torch.zeros(4, 4), {"x": HUGE}).build().pipeline.plans
+    assert [plan.when_empty.applies(plan.inputs, [seen_as(side)]) for side in (46_340, 46_341)] == [False, True]
+
+
 @pytest.mark.gpu
 def test_a_tensor_of_more_than_two_billion_elements():
-    def model(x, at):
-        return x.argmax(), *x.topk(1), x[at, at], x.amax(1)
+    def along_axes(x):
+        return *x.topk(1), x.amax(1), x.argmax(0), x.T * 2
 
     x = torch.zeros(46_400, 46_400, dtype=torch.float16, device="cuda")
     x.diagonal().fill_(1)[-1] = 2
-    at = torch.tensor([46_399, 5], dtype=torch.int32, device="cuda")
-    flat, values, positions, picked, largest = wb.convert(model, (x, at)).build()(x, at)
-    assert (flat.item(), picked.tolist()) == (x.numel() - 1, [2, 1])
-    assert positions.flatten().tolist() == list(range(46_400))
+    values, positions, largest, down, doubled = wb.convert(along_axes, x).build()(x)
+    assert positions.flatten().tolist() == down.tolist() == list(range(46_400))
+    assert torch.equal(doubled, x.T * 2)
     assert values.flatten().tolist() == largest.tolist() == x.diagonal().tolist()
 
 

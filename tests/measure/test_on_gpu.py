@@ -28,7 +28,7 @@ def chain(x):
 def corrupt_tanh(monkeypatch, only_when_fused):
     build = plan.build
 
-    def faulty(network, names):
+    def faulty(network, *rest):
         tapped = {value.name for value in network.outputs.values()} if only_when_fused else ()
         layers = [
             dataclasses.replace(layer, attributes={"type": "SIGMOID"})
@@ -36,7 +36,7 @@ def corrupt_tanh(monkeypatch, only_when_fused):
             else layer
             for layer in network.layers
         ]
-        return build(Network(layers, network.outputs), names)
+        return build(Network(layers, network.outputs), *rest)
 
     monkeypatch.setattr(plan, "build", faulty)
 
@@ -128,10 +128,10 @@ def test_a_fault_that_vanishes_when_tapped_is_narrowed(monkeypatch):
 def test_latency_is_still_measured_where_a_tapped_engine_fails(monkeypatch):
     build = plan.build
 
-    def picky(network, names):
+    def picky(network, *rest):
         if len(network.outputs) > 1:
             raise wb.ConversionError("TensorRT could not build the engine")
-        return build(network, names)
+        return build(network, *rest)
 
     monkeypatch.setattr(plan, "build", picky)
     report = wb.convert(chain, torch.randn(64, 64).cuda()).measure(progress=False)

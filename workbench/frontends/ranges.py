@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from workbench.errors import InputError, UnknownName
+from workbench.graph.sizes import MAX_SIZE
 
 # An engine needs an upper limit, so an axis that was given none may grow to this multiple of its example.
 OPEN_RANGE_GROWTH = 4
-MAX_SIZE = 2**31 - 1
 
 
 class TooWide(InputError):

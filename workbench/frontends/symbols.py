@@ -9,8 +9,8 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 
-from workbench.frontends.ranges import MAX_SIZE, OPEN_RANGE_GROWTH, Range, TooWide
-from workbench.graph.sizes import Dim, Symbol
+from workbench.frontends.ranges import OPEN_RANGE_GROWTH, Range, TooWide
+from workbench.graph.sizes import MAX_SIZE, Dim, Symbol
 
 
 class _Axis(NamedTuple):

@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 
 from workbench.errors import Unsupported
 
+MAX_SIZE = 2**31 - 1  # the longest axis that TensorRT gets right
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {"//": operator.floordiv, "%": operator.mod, "min": min, "max": max}
 
 

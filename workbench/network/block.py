@@ -17,7 +17,7 @@ import torch
 from workbench.errors import Unsupported
 from workbench.graph import sizes
 from workbench.graph.program import dtype_name
-from workbench.graph.sizes import Call, Dim, Shape, Size, Symbol
+from workbench.graph.sizes import MAX_SIZE, Call, Dim, Shape, Size, Symbol
 from workbench.network import emulator
 from workbench.network.layers import HOST_LAYERS, SMALL_CONSTANT, SMALL_INTEGERS, Constant, Layer, Value
 
@@ -217,6 +217,9 @@ def _check_type(value: Value) -> None:
         raise Unsupported(f"TensorRT cannot compute in {dtype_name(value.dtype)}{hint}")
     if len(value.shape) > MAX_RANK:
         raise Unsupported(f"TensorRT's tensors have at most {MAX_RANK} axes, and this needs {len(value.shape)}")
+    for dim in value.shape:
+        if isinstance(dim, int) and dim > MAX_SIZE:
+            raise Unsupported(f"TensorRT miscounts along an axis of 2**31 elements or more, and this needs {dim:,}")
 
 
 def _elements(shape: Shape) -> int:

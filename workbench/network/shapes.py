@@ -9,7 +9,7 @@ import torch
 
 from workbench.errors import Unsupported
 from workbench.graph import sizes
-from workbench.graph.sizes import Dim, Shape, Size, bounds
+from workbench.graph.sizes import MAX_SIZE, Dim, Shape, Size, bounds
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -51,7 +51,7 @@ def symbol_values(formulas: Iterable[Dim], actual: Iterable[Any]) -> dict[str, A
 
 def index_dtype(count: Dim) -> torch.dtype:
     """The narrowest dtype that can count this far."""
-    return torch.int32 if bounds(count)[1] < 2**31 else torch.int64
+    return torch.int32 if bounds(count)[1] <= MAX_SIZE else torch.int64
 
 
 def from_front(index: Dim, size: Dim) -> Dim:

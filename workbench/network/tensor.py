@@ -311,6 +311,8 @@ class Tensor(Value):
 
     def activation(self, kind: str, **parameters: float) -> Tensor:
         """One Activation layer, by TensorRT's name for it. Some take `alpha` and `beta`."""
+        if kind == "ELU" and parameters.get("alpha", 1) != 1:  # TensorRT takes two that differ only in it for one
+            return self.activation("SELU", alpha=parameters["alpha"], beta=1.0)
         x = self if kind in _KEEPS_INTEGERS else self.as_float()
         return emit("Activation", [x], x.dtype, x.shape, type=kind, **parameters)
 

@@ -13,11 +13,10 @@ from torch.fx.node import map_aggregate
 
 from workbench.converters.registry import Registry
 from workbench.errors import InputError, Unsupported, WorkbenchError
-from workbench.frontends.ranges import MAX_SIZE
 from workbench.graph import sizes
 from workbench.graph.program import Origin, Program, SourceOp, Spec, op_name, origin
 from workbench.graph.signature import Input
-from workbench.graph.sizes import Dim, Size
+from workbench.graph.sizes import MAX_SIZE, Dim, Size
 from workbench.network.tensor import Tensor
 from workbench.primitives import compound
 from workbench.primitives.graph import Graph, History, Rewrite, needed

@@ -25,7 +25,6 @@ from workbench.runtime import cache, fences, weights
 from workbench.runtime.empties import WhenEmpty
 
 _WORTH_CACHING = 0.1  # seconds of building
-_LONGEST = 2**31 - 1  # axis that a profile takes
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,4 +176,4 @@ def _run_builder(network: Network, outputs: dict[str, Value], precision: Abstrac
 
 def _extent(dim: sizes.Dim) -> tuple[int, int, int]:
     low, high = sizes.bounds(dim)
-    return max(low, 0), min(sizes.evaluate(dim), _LONGEST), min(high, _LONGEST)
+    return max(low, 0), min(sizes.evaluate(dim), sizes.MAX_SIZE), min(high, sizes.MAX_SIZE)

@@ -9,7 +9,7 @@ from torch import fx
 
 from workbench.graph import sizes
 from workbench.graph.program import Origin
-from workbench.graph.sizes import Dim, Size, Symbol
+from workbench.graph.sizes import MAX_SIZE, Dim, Size, Symbol
 
 _OURS = {torch.sym_min: sizes.minimum, torch.sym_max: sizes.maximum}
 _MAX_TERMS = 64
@@ -37,7 +37,7 @@ class Formulas:
     def unknown(self) -> Size:
         """Stands for a size with no formula, such as one that the data decides."""
         self._unknown += 1
-        return Symbol(f"u{self._unknown}", 0, 16, 2**31 - 1, from_data=True).size
+        return Symbol(f"u{self._unknown}", 0, 16, MAX_SIZE, from_data=True).size
 
     def _note(self, size: Dim, target: Any, args: tuple[Any, ...], origin: Origin) -> None:
         if isinstance(size, Size) and size not in self._nodes:

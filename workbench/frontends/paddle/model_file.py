@@ -12,8 +12,8 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 
 from workbench.errors import InputError
-from workbench.frontends.ranges import MAX_SIZE
 from workbench.graph.program import Spec, dtype_name
+from workbench.graph.sizes import MAX_SIZE
 
 NEWEST_VERSION = 4
 MAX_FILE_BYTES = 256 << 20
