@@ -14,6 +14,7 @@ from workbench.network import block, ops
 from workbench.network.tensor import Tensor
 
 Ints = Sequence[int]
+_CHANNEL_TILE = 64  # the kernel takes as long over fewer input channels
 
 
 def convolve(
@@ -32,6 +33,9 @@ def convolve(
     if max(stride) > 1:
         x, weight = _without_stride(x, weight, stride, before, after)
         return convolve(x, weight, bias, dilation, [0] * len(stride), [0] * len(stride), dilation, groups)
+    if groups == 1 and x.rank > 3 and 1 < int(weight.shape[-1]) <= _CHANNEL_TILE // int(weight.shape[1]):
+        x, weight = _taps_to_channels(x, weight, before[-1], after[-1], dilation[-1])
+        return convolve(x, weight, bias, stride, [*before[:-1], 0], [*after[:-1], 0], dilation, groups)
     crops = ([span - pad for span, pad in zip(spans, side, strict=True)] for side in (before, after))
     return ops.deconvolution(x, mirrored(weight, groups), bias, stride, next(crops), next(crops), dilation, groups)
 
@@ -43,6 +47,14 @@ def mirrored(weight: Tensor, groups: int) -> Tensor:
         [0, 0, *(size - 1 for size in window)], weight.shape, [1, 1, *(-1 if size != 1 else 1 for size in window)]
     )
     return weight.reshape([groups, -1, *weight.shape[1:]]).transpose(1, 2).flatten(0, 1)
+
+
+def _taps_to_channels(x: Tensor, weight: Tensor, before: int, after: int, dilation: int) -> tuple[Tensor, Tensor]:
+    """The neighbours that the kernel reads along the last axis become channels."""
+    taps = int(weight.shape[-1])
+    shape = x.shape_with(-1, x.shape[-1] + before + after - dilation * (taps - 1))
+    shifted = [x.slice([0] * (x.rank - 1) + [tap * dilation - before], shape, mode="fill") for tap in range(taps)]
+    return ops.concat(shifted, 1), ops.concat([weight.narrow(-1, tap, 1) for tap in range(taps)], 1)
 
 
 def _without_stride(x: Tensor, weight: Tensor, stride: Ints, before: Ints, after: Ints) -> tuple[Tensor, Tensor]:
