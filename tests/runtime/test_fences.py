@@ -117,3 +117,15 @@ def test_every_call_of_a_resnet_gives_the_same_result(dynamic):
     inputs = torch.randn(3, 2, 3, 64, 64)
     engine = wb.convert(lambda x: model(x).last_hidden_state, inputs[0], dynamic, "fp16").build()
     assert changing_calls(engine, inputs.cuda().unbind()) == 0
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+def test_a_half_llama_is_steady_and_as_exact_as_eager():
+    sizes = {"hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 2, "num_attention_heads": 8}
+    model = t.LlamaModel(t.LlamaConfig(vocab_size=99, use_cache=False, **sizes)).eval().cuda()
+    inputs = torch.randint(0, 99, (3, 1, 2048), device="cuda").unbind()
+    engine = wb.convert(model, inputs[0], precision="fp16").build()
+    exact, ours = model(inputs[0])[0], engine(inputs[0])[0]
+    assert (ours - exact).norm() < 1.5 * (model.half()(inputs[0])[0] - exact).norm()
+    assert changing_calls(lambda x: engine(x)[0], inputs, 100) == 0
