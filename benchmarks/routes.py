@@ -42,7 +42,7 @@ class Workbench:
         return self.conversion.retry().build()
 
     def graphed(self, engine, x):
-        return None  # a plain call uses CUDA graphs already
+        return lambda: engine(x)  # a plain call uses CUDA graphs already
 
 
 class TorchTensorRT:

@@ -83,7 +83,7 @@ def first_result(route, model, x):
 
 def latencies(route, engine, x, folder):
     graphed = route.graphed(engine, x)
-    return {"ms": milliseconds(lambda: engine(x), folder), "graph_ms": graphed and milliseconds(graphed, folder)}
+    return {"ms": milliseconds(lambda: engine(x), folder), "graph_ms": milliseconds(graphed, folder)}
 
 
 def cold(route, folder, name):
@@ -149,6 +149,8 @@ def report(route, folder, name):
     except subprocess.TimeoutExpired:
         yield {"report_s": time.perf_counter() - start, "report_cut_off": True}
     else:
+        if b"Accuracy Summary" not in run.stdout:
+            raise RuntimeError((run.stdout + run.stderr)[-600:].decode(errors="replace"))
         yield {"report_s": time.perf_counter() - start, "report_lines": run.stdout.count(b"\n")}
 
 
@@ -173,11 +175,11 @@ def chains(names, route_names, only):
     found = [
         [(report, route, name)] for route in ("onnx", "workbench") for name in ("bert", "resnet50") if name in names
     ]
+    found += [[(small_ops, route, "ops")] for route in ("torch-tensorrt", "workbench")]
     for name in names:
         for route in reversed(route_names):
             jobs = (cold, warm, batch1) if route != "onnx" and name in models.TUNED_ON else (cold,)
             found.append([(job, route, name) for job in jobs])
-    found += [[(small_ops, route, "ops")] for route in ("torch-tensorrt", "workbench")]
     kept = ([job for job in chain if job[0].__name__ in only and job[1] in route_names] for chain in found)
     return [chain for chain in kept if chain]
 
