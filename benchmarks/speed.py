@@ -118,7 +118,11 @@ def small_ops(route, folder, _):
     for op, function in ORDERING.items():
         for size, shape in ORDERING_SIZES.items():
             x = torch.randn(shape, device="cuda")
-            engine = route.compile(Function(function), x)
+            try:
+                engine = route.compile(Function(function), x)
+            except Exception as error:  # the other ops still count
+                print(f"{route.name} cannot convert {op}: {error}", flush=True)
+                continue
             yield {f"{op}_{size}_us": milliseconds(lambda engine=engine, x=x: engine(x), folder, 10) * 1e3}
 
 
