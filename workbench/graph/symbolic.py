@@ -7,7 +7,8 @@ import itertools
 import operator
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import sympy
@@ -50,6 +51,7 @@ _SYMPY: dict[str, Callable[[Any, Any], Any]] = {
 _CHECKS, _SYMPY_CHECKS = 20_000, 400
 # PyTorch's tracers patch global state, so only one thread may trace at a time.
 TRACING = threading.RLock()
+_ACTIVE: ContextVar[Fakes] = ContextVar("fakes")
 
 
 class Sizes:
@@ -122,6 +124,12 @@ def _sample(dim: Dim, least: int, count: int) -> list[int]:
     return sorted(size for size in set(spread).union(*runs) if low <= size <= high)
 
 
+def holds_in_range(condition: bool | torch.SymBool) -> bool:
+    """Whether it holds all over the active fakes' ranges. PyTorch knows none, and takes each size to be 2 or more."""
+    holds = _ACTIVE.get().sizes.dim(condition) if isinstance(condition, torch.SymBool) else condition
+    return holds is not None and sizes.bounds(holds)[0] > 0
+
+
 class Fakes:
     """Makes fake tensors and symbolic ints for our sizes, and checks what PyTorch then assumes about them."""
 
@@ -153,7 +161,9 @@ class Fakes:
     @contextmanager
     def active(self) -> Iterator[None]:
         """For calling ops on the fakes."""
+        token = _ACTIVE.set(self)
         with (
+            ExitStack() as stack,
             TRACING,
             self.mode,
             enable_python_dispatcher(),
@@ -162,6 +172,7 @@ class Fakes:
             # Or PyTorch would look at the example's sizes to choose a short cut, and assume them.
             symbolic_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
         ):
+            stack.callback(_ACTIVE.reset, token)
             yield
 
     def trace(self, function: Callable[..., Any], args: Sequence[Any], **options: Any) -> fx.GraphModule:

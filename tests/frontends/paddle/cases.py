@@ -43,6 +43,13 @@ for name in ("argmax", "argmin"):
         lambda x, op=op: [op(x, 1), op(x)],
         given([[1, NAN, 3, 0], [NAN] * 4, [NAN, -INF, -INF, NAN], [NAN, INF, INF, NAN], [-INF, 2, INF, 2]]),
     )
+case(
+    "argmax of a scalar",
+    lambda x: [
+        op(x, axis, keep) for op in (paddle.argmax, paddle.argmin) for axis in (None, 0) for keep in (False, True)
+    ],
+    f(),
+)
 case("argmax axis operand", lambda x: paddle.argmax(x, paddle.assign(np.array([1]))), f(N, H))
 case(
     "argsort", lambda x: [C.argsort(x, axis, down, False) for axis in (0, -1) for down in (False, True)], distinct(N, H)
@@ -159,6 +166,21 @@ case(
 
 # Shapes
 case("reshape", lambda x: [x.reshape([0, -1]), x.reshape([0, 2, 0, -1]), x.flatten(1, 2), x.flatten()], IMAGE)
+case("reshape nothing", lambda x: [x.reshape(s) for s in ([0, 3], [0, 0], [0, -1], [2, 0, 2], [3, -1])], f(3, 0))
+case(
+    "reshape to a computed 0",
+    lambda x: [
+        *(x[:, 3:].reshape([paddle.shape(x)[1] - 3, rest]) for rest in (6, -1)),
+        x[:, 3:].reshape([0, -1]),
+        x.reshape([paddle.shape(x)[1] - 3, -1]),
+    ],
+    f(6, Axis((5, 3, 4))),
+)
+case(
+    "full at the end of float16",
+    lambda x: [x * 2, *(paddle.full([2], value, "float16") for value in (65505.0, 65519.0, 65520.0, -65510.0, -7e4))],
+    f(2),
+)
 case("reshape by sizes", lambda x: x.reshape([(s := paddle.shape(x))[0] * 2, s[2] * s[3], s[1] // 2]), IMAGE)
 case(
     "reshape by a vector",
@@ -395,6 +417,25 @@ case(
     "pool a short axis",
     lambda x: [F.max_pool2d(x, 3, 2), *(F.avg_pool2d(x, [3, 2], exclusive=e) for e in (True, False))],
     f(N, 2, 2, W),
+)
+case(
+    "pool a dynamic axis shorter than the window",
+    lambda x: [
+        F.max_pool2d(x, 3, 2),
+        F.avg_pool2d(x, 3, 2),
+        F.max_pool2d(x, 2, 1),
+        F.max_pool2d(x, 4, 2, ceil_mode=True),
+    ],
+    f(1, 2, Axis((7, 1, 2)), 5),
+)
+case(
+    "pool windows wholly past the edge",
+    lambda x: [
+        F.avg_pool2d(x, *window, ceil_mode=True, exclusive=e)
+        for window in [(1, 3, 0), (2, 3, 1)]
+        for e in (True, False)
+    ],
+    f(1, 2, H, 4),
 )
 case("pool last", lambda x: [F.max_pool2d(x, 2, data_format="NHWC"), F.adaptive_avg_pool2d(x, 1, "NHWC")], LAST)
 case("pool 3d", lambda x: [F.max_pool3d(x, 2), F.avg_pool3d(x, 3, 2, 1), F.adaptive_avg_pool3d(x, 1)], VOLUME)

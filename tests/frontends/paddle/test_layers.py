@@ -116,6 +116,43 @@ def test_an_lstm_has_a_weight_that_is_not_saved():
     assert_same(conversion.emulate(x)[0], in_paddle(lambda x: layer(x)[0], x), atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.SimpleRNN])
+def test_a_layer_that_crashes_paddle_is_refused(kind):
+    class Unbiased(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.rnn = kind(4, 3, bias_ih_attr=False, bias_hh_attr=False)
+
+        def forward(self, x):
+            return self.rnn(x)[0]
+
+    with pytest.raises(InputError, match=r"(?s)kernel crashes.*rnn op needs both biases.*return self.rnn\(x\)"):
+        wb.open(Unbiased(), torch.randn(2, 5, 4))
+
+
+def test_a_saved_model_that_crashes_paddle_can_be_diagnosed(tmp_path):
+    def function(x, state, into, across):
+        unused = paddle.zeros([0], "uint8")
+        return paddle._C_ops.rnn(x, [state], [into, across], None, unused, 0.0, False, 4, 3, 1, "RNN_TANH", 0, True)[0]
+
+    operands = f(5, 2, 4), f(1, 2, 3), f(3, 4), f(3, 3)
+    conversion = wb.open(oracle.save(function, operands, tmp_path), oracle.samples(operands))
+    assert "kernel crashes" in str(conversion.diagnose())
+
+
+def test_atan2_of_integers_is_refused():
+    x = torch.arange(4)
+    [blocker] = wb.open(Function(lambda _, x, y: paddle.atan2(x, y)), (x, x + 1)).blockers
+    assert blocker.op == "pd_op.atan2" and "float64" in blocker.reason and "paddle.atan2(x, y)" in blocker.source.text
+
+
+def test_pooling_is_one_layer_where_the_range_fits_the_window(tmp_path):
+    operands = [f(1, 2, H, 5)]
+    path = oracle.save(lambda x: nn.functional.max_pool2d(x, 5, 2), operands, tmp_path)
+    conversion = wb.convert(path, oracle.samples(operands), oracle.ranges(operands))
+    assert [each.op for each in conversion["pool2d"].substeps] == ["aten.max_pool2d.default"]
+
+
 def test_a_static_programs_global_variable_is_a_weight(tmp_path):
     def function(x):
         start = nn.initializer.Constant(1.5)

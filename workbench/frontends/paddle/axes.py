@@ -14,7 +14,7 @@ from workbench.errors import InputError
 from workbench.frontends import ranges
 from workbench.frontends.paddle.inference import Need
 from workbench.graph.signature import Input
-from workbench.graph.sizes import Dim, Symbol, evaluate, symbols
+from workbench.graph.sizes import MAX_SIZE, Dim, Symbol, evaluate, symbols
 
 _MAX_STEP = 256
 _POINTS = 64
@@ -115,7 +115,7 @@ def _as_range(given: Any, example: int) -> Any:
         return example, example
     if not hasattr(given, "max"):
         return given
-    is_bounded = isinstance(given.max, int) and given.max <= ranges.MAX_SIZE
+    is_bounded = isinstance(given.max, int) and given.max <= MAX_SIZE
     return max(given.min or 1, 1), given.max if is_bounded else max(example, 2) * ranges.OPEN_RANGE_GROWTH
 
 

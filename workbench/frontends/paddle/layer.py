@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import tempfile
 import weakref
 from pathlib import Path
@@ -13,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError
 from workbench.frontends.call import Call
-from workbench.frontends.paddle import native, tracing
+from workbench.frontends.paddle import isolation, native, tracing
 from workbench.frontends.paddle.axes import Axes
 from workbench.graph.program import Program
 from workbench.graph.signature import Fixed, Signature
@@ -34,9 +33,9 @@ def load(layer: Any, inputs: Any, dynamic: Any) -> Program:
         leaves = call.leaves()
         examples = {name: each.detach().clone() for name, each in leaves.items() if isinstance(each, torch.Tensor)}
         axes = Axes(examples, call.dynamic_axes({} if dynamic is None else dynamic))
+        expected = _own_results(paddle, layer, call)
         folder = tempfile.TemporaryDirectory(prefix="workbench-")
         saved, results = tracing.save(paddle, layer, call, axes, Path(folder.name, "model.json"))
-        expected = _own_results(paddle, layer, call)
     names = {name: name for name in examples}
     built = saved.build(axes, names)
     typed = {each.name: each for each in axes.inputs()}
@@ -65,12 +64,20 @@ def _refuse_training(layer: Any) -> None:
 
 def _own_results(paddle: Any, layer: Any, call: Call) -> list[torch.Tensor] | None:
     """The layer's own results on the CPU. None where Paddle has no kernel there, as for float16."""
-    examples = [each for each in call.leaves().values() if isinstance(each, torch.Tensor)]
-    with contextlib.suppress(Exception), paddle.base.dygraph.guard(paddle.CPUPlace()), paddle.no_grad():
-        args, kwargs = tracing.arguments(call, [paddle.to_tensor(each.numpy(force=True)) for each in examples])
-        results = tracing.plain_copy(layer).to("cpu")(*args, **kwargs)
-        return [torch.tensor(each.astype("float64").numpy()) for each in pytree.tree_leaves(results)]
-    return None
+    examples = [each.detach().cpu() for each in call.leaves().values() if isinstance(each, torch.Tensor)]
+
+    def run(twin: Any) -> list[Any]:
+        args, kwargs = tracing.arguments(call, [paddle.to_tensor(each.numpy()) for each in examples])
+        return [each.astype("float64").numpy() for each in pytree.tree_leaves(twin(*args, **kwargs))]
+
+    try:
+        with paddle.base.dygraph.guard(paddle.CPUPlace()), paddle.no_grad():
+            twin = tracing.plain_copy(layer).to("cpu")
+            return [torch.tensor(each) for each in isolation.run(paddle, lambda: run(twin))]
+    except isolation.Crashed:
+        raise
+    except Exception:
+        return None
 
 
 def _refuse_unfaithful(program: Program, traced: native.Saved, expected: list[torch.Tensor]) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from workbench.frontends.paddle import isolation
 from workbench.frontends.paddle.model_file import Op
 from workbench.graph.program import Spec
 from workbench.graph.signature import Signature
@@ -69,11 +70,12 @@ class Saved:
 
     def _run(self, inputs: Mapping[str, torch.Tensor], wanted: Sequence[tuple[int, int]]) -> list[torch.Tensor]:
         """`wanted` holds the positions of ops and of their results."""
-        with (
-            imported() as paddle,
-            paddle.base.framework._dygraph_guard(None),
-            paddle.static.scope_guard(paddle.static.Scope()),
-        ):
+        arrays = {saved: inputs[name].numpy(force=True).copy() for name, saved in self._names.items()}
+        with imported() as paddle:
+            return [torch.tensor(each) for each in isolation.run(paddle, lambda: self._execute(paddle, arrays, wanted))]
+
+    def _execute(self, paddle: Any, arrays: Mapping[str, Any], wanted: Sequence[tuple[int, int]]) -> list[Any]:
+        with paddle.base.framework._dygraph_guard(None), paddle.static.scope_guard(paddle.static.Scope()):
             executor = paddle.static.Executor(paddle.CPUPlace())
             program, fed, _ = paddle.static.load_inference_model(str(self._path.with_suffix("")), executor)
             ops, copies = list(program.global_block().ops), []
@@ -84,5 +86,5 @@ class Saved:
                     copies.append(paddle.assign(ops[op].operand_source(0) if is_fetch else ops[op].result(result)))
             for op, _ in self._outputs:
                 program.global_block().remove_op(ops[op])
-            feed = {saved: inputs[name].numpy(force=True).copy() for name, saved in self._names.items() if saved in fed}
-            return [torch.tensor(each) for each in executor.run(program, feed=feed, fetch_list=copies)]
+            feed = {name: each for name, each in arrays.items() if name in fed}
+            return list(executor.run(program, feed=feed, fetch_list=copies))

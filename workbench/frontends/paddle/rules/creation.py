@@ -13,15 +13,17 @@ from workbench.frontends.paddle.rules.table import Floats, Ints, rule
 def _filled(shape: Ints, value: float | Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:
     if isinstance(value, Tensor):
         return value.reshape(()).to(dtype).expand(shape)
+    if dtype.is_floating_point and type(value) in (int, float) and abs(value) > (limits := torch.finfo(dtype)).max:
+        # Paddle rounds to the nearest, where PyTorch refuses all that is past the largest.
+        last_step = limits.max / (2 - limits.eps) * limits.eps
+        value = math.copysign(limits.max if abs(value) - limits.max < last_step / 2 else math.inf, value)
     return torch.full(shape, value, dtype=dtype, device=device)
 
 
 @rule("full")
 def full(*, shape: Ints, value: float, dtype: torch.dtype, place: torch.device) -> Tensor:
     """The value is saved as a double, which rounds the largest int64 up and out of range."""
-    if dtype.is_floating_point:
-        value = value if not abs(value) > torch.finfo(dtype).max else math.copysign(math.inf, value)
-    elif dtype is torch.int64:
+    if dtype is torch.int64:
         value = min(int(value), 2**63 - 1)
     return _filled(shape, value, dtype, place)
 

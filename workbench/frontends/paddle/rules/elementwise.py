@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from workbench.errors import Unsupported
 from workbench.frontends.paddle.rules.table import Tensors, rule
 
 
@@ -28,7 +29,7 @@ for _op in (
 ):
     _unary(_op, getattr(torch, _op))
 for _op in (
-    *("add", "maximum", "minimum", "remainder", "floor_divide", "atan2"),
+    *("add", "maximum", "minimum", "remainder", "floor_divide"),
     *("logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor"),
 ):
     _binary(_op, getattr(torch, _op))
@@ -39,6 +40,13 @@ _binary("less_than", torch.lt)
 _binary("less_equal", torch.le)
 _binary("greater_than", torch.gt)
 _binary("greater_equal", torch.ge)
+
+
+@rule("atan2")
+def atan2(x: Tensor, y: Tensor) -> Tensor:
+    if not x.is_floating_point():
+        raise Unsupported("integers give float64 in Paddle, which TensorRT lacks; cast them to float32 first")
+    return torch.atan2(x, y)
 
 
 @rule("sign")

@@ -12,7 +12,7 @@ def argmax(x: Tensor, axis: int, *, keepdims: bool, flatten: bool, dtype: torch.
     """Paddle passes over NaN, which PyTorch would choose."""
     if x.is_floating_point():
         x = torch.where(x > torch.finfo(x.dtype).min, x, torch.finfo(x.dtype).min)
-    return x.argmax(None if flatten else axis, keepdims).to(dtype)
+    return (x if flatten else torch.atleast_1d(x)).argmax(None if flatten else axis, keepdims).to(dtype)
 
 
 @rule("argmin")
@@ -20,7 +20,7 @@ def argmin(x: Tensor, axis: int, *, keepdims: bool, flatten: bool, dtype: torch.
     """Paddle passes over NaN, which PyTorch would choose."""
     if x.is_floating_point():
         x = torch.where(x < torch.finfo(x.dtype).max, x, torch.finfo(x.dtype).max)
-    return x.argmin(None if flatten else axis, keepdims).to(dtype)
+    return (x if flatten else torch.atleast_1d(x)).argmin(None if flatten else axis, keepdims).to(dtype)
 
 
 @rule("argsort")

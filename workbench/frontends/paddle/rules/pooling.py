@@ -8,6 +8,7 @@ from torch import Tensor
 
 from workbench.frontends.paddle.rules.convolution import Margins, are_even, margins, pad
 from workbench.frontends.paddle.rules.table import Ints, at_any_size, certainly, channels_first, rule
+from workbench.graph.symbolic import holds_in_range
 
 
 @rule("pool2d", "pool3d", "max_pool2d_with_index")
@@ -42,27 +43,38 @@ def pool(
 def _slide(
     x: Tensor, kind: str, window: Ints, strides: Ints, ends: Margins, ceil_mode: bool, exclusive: bool
 ) -> Tensor:
-    """Unless `exclusive`, an average counts the padding: at both ends, as much as there is at the near one."""
     function: Callable[..., Tensor] = getattr(F, f"{kind}_pool{x.ndim - 2}d")
     axes = list(zip(x.shape[2:], window, strides, ends, strict=True))
-    extras = [_overhang(size + sum(pair) - span, step, ceil_mode) for size, span, step, pair in axes]
-    is_plain = all(certainly(extra == 0) for extra in extras) and are_even(ends)
+    fits = [_fit(size + sum(pair) - span, step, ceil_mode) for size, span, step, pair in axes]
+    is_plain = all(certainly(extra == 0) for _, extra in fits) and are_even(ends)
     if is_plain and all(2 * end <= span for (end, _), span in zip(ends, window, strict=True)):
         counting = {"count_include_pad": not exclusive} if kind == "avg" else {}
         return function(x, window, strides, [before for before, _ in ends], **counting)
-    ends = [(before, after + extra) for (before, after), extra in zip(ends, extras, strict=True)]
-    if kind == "max":
-        return function(pad(x, ends, torch.finfo(x.dtype).min), window, strides)
-    counted = pad(torch.ones_like(x[:1, :1]), [(before, before) for before, _ in ends], float(not exclusive))
-    counted = pad(counted, [(0, after - before) for before, after in ends])
-    return function(pad(x, ends), window, strides) / function(counted, window, strides)
+    ends = [(before, after + extra) for (before, after), (_, extra) in zip(ends, fits, strict=True)]
+    y = function(pad(x, ends, torch.finfo(x.dtype).min if kind == "max" else 0), window, strides)
+    for axis, ((size, span, step, (before, _)), (count, _)) in enumerate(zip(axes, fits, strict=True), 2):
+        y = y if count is None else y.narrow(axis, 0, count)
+        if kind == "avg":
+            starts = torch.arange(y.shape[axis], device=x.device) * step - before
+            share = _counted(starts, span, size, 0 if exclusive else before) / span
+            y = y / share.to(x.dtype).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    return y
 
 
-def _overhang(room: int, step: int, ceil_mode: bool) -> int:
-    """How far the last window sticks out of the padded axis, which has `room` for the window to move in.
+def _counted(starts: Tensor, span: int, size: int, padding: int) -> Tensor:
+    """What Paddle divides each window's sum by. It is 0 for one just past the edge, and negative further out."""
+    return (starts + span).clamp_max(size + padding) - starts.clamp_min(-padding)
+
+
+def _fit(room: int, step: int, ceil_mode: bool) -> tuple[int | None, int]:
+    """For a padded axis with `room` for the window to move in: how many windows count, if not all, and how far the last
+    one sticks out.
 
     Paddle rounds its division towards zero, so a window that is too long by less than a step still gives a result.
     """
-    if type(room) is int and -step < room + (step - 1) * ceil_mode < 0:
-        return -room
-    return -room % step if ceil_mode else 0
+    extra = -room % step if ceil_mode else 0
+    if holds_in_range(room >= 0):
+        return None, extra
+    reach = room + (step - 1) * ceil_mode
+    count = torch.sym_max(reach, 0) // step + torch.sym_min(torch.sym_max(reach + step, 0), 1)
+    return None if holds_in_range(reach > -step) else count, torch.sym_max(-room, extra)

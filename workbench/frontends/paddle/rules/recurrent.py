@@ -29,6 +29,8 @@ def rnn(
         raise Unsupported(f"it is random: {TRAINING}")
     torch._check(state[0].shape[1] == x.shape[1])
     matrices = 2 * num_layers * (1 + is_bidirec)
+    if len(weights) not in (matrices, 2 * matrices):
+        raise Unsupported("it was saved with one bias turned off, and Paddle then loses the other")
     by_cell = [each for i in range(0, matrices, 2) for each in (*weights[i : i + 2], *weights[matrices + i :][:2])]
     start, has_biases = list(state) if mode == "LSTM" else state[0], len(weights) > matrices
     args = x, start, by_cell, has_biases, num_layers, 0.0, False, is_bidirec, False

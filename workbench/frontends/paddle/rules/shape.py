@@ -1,17 +1,44 @@
 """Ops that rearrange a tensor's elements."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from workbench.frontends.paddle.rules.table import Ints, Tensors, certainly, channels_first, rule
+from workbench.graph.symbolic import holds_in_range
 
 
 @rule("reshape")
 def reshape(x: Tensor, shape: Ints) -> Tensor:
-    """A 0 copies that axis's size."""
-    copies = [certainly(size == 0) and axis < x.ndim for axis, size in enumerate(shape)]
-    return x.reshape([x.shape[axis] if copies[axis] else size for axis, size in enumerate(shape)])
+    """A 0, given or computed, copies that axis's size. For an empty tensor it means 0, and -1 passes over the zeros."""
+    sizes = [_unless_zero(size, x, axis) for axis, size in enumerate(shape)]
+    given = [size for size in sizes if not certainly(size == -1)]
+    if len(given) == len(sizes) or all(holds_in_range(size > 0) for size in given):
+        return x.reshape(sizes)
+    rest = math.prod(map(_at_least_one, x.shape)) // math.prod(map(_at_least_one, given))
+    rest *= torch.sym_max(_none_zero(x.shape), 1 - _none_zero(given))
+    return x.reshape([rest if certainly(size == -1) else size for size in sizes])
+
+
+def _unless_zero(size: int, x: Tensor, axis: int) -> int:
+    if axis >= x.ndim or holds_in_range(size != 0):
+        return size
+    copied = x.shape[axis] * _none_zero([*x.shape[:axis], *x.shape[axis + 1 :]])
+    if certainly(size == 0):
+        return copied
+    is_zero_only_if_empty = any(certainly(size >= n) for n in (*x.shape, x.numel()))
+    return size if is_zero_only_if_empty else size + (1 - _none_zero([size])) * copied
+
+
+def _at_least_one(size: int) -> int:
+    return size if holds_in_range(size > 0) else torch.sym_max(size, 1)
+
+
+def _none_zero(sizes: Ints) -> int:
+    """1 or 0, as a formula."""
+    return math.prod(torch.sym_min(size, 1) for size in sizes if not holds_in_range(size > 0))
 
 
 @rule("flatten")
