@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -20,6 +22,24 @@ def test_they_wrap_after_every_op(dtype, backend):
     }
     ranges = [{0: (1, 2, 4)}] * 2
     check_all(functions, [x, torch.rand(2, 3) * 120], backend, ranges, [[x[:1], torch.rand(1, 3) * 120]])
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16])
+def test_an_operand_out_of_range_wraps_first(dtype, backend):
+    limits = torch.iinfo(dtype)
+    x = torch.tensor([limits.max, limits.min + 1, 100, 3, 1, limits.max - 6], dtype=dtype)
+    far = limits.max - limits.min + 4
+    names = "maximum minimum max min fmax fmin clamp clip clamp_min clamp_max pow remainder fmod floor_divide lt eq div"
+    pairs = {name: getattr(torch, name) for name in f"{names} bitwise_left_shift bitwise_right_shift".split()}
+    pairs |= {mode: functools.partial(torch.div, rounding_mode=mode) for mode in ("floor", "trunc")}
+    functions = {name: lambda x, k, op=op: (op(x, k), op(x, torch.tensor(far))) for name, op in pairs.items()}
+    functions |= {
+        "first": lambda x, k: (torch.div(k, x, rounding_mode="floor"), k >> (x & 1), torch.maximum(-k, x)),
+        "numbers": lambda x, k: (x << far, x >> far, torch.div(x, -3, rounding_mode="floor"), x / far, x**2),
+        "bounds": lambda x, k: (x.clamp(min=-1), x.clamp(max=-2), x.clamp(k, k + 9), F.threshold(x, -1, 3)),
+        "no operand": lambda x, k: (*x.max(-1), x.clamp(max=300.5)),
+    }
+    check_all(functions, [x, torch.tensor(far)], backend)
 
 
 @pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")

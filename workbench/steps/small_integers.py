@@ -10,13 +10,18 @@ import torch
 from torch import fx
 from torch.fx.node import map_aggregate
 
-from workbench.graph.program import Spec, op_kind
+from workbench.graph.program import Spec, op_kind, op_name
 from workbench.network.layers import SMALL_INTEGERS, Constant
 from workbench.network.tensor import Tensor, as_tensor, result_type
 from workbench.steps import fallback
 
 # PyTorch wraps their other operand into range first. For sums and products that makes no difference.
-_WRAPPING = ("eq", "ne", "lt", "le", "gt", "ge", "floor_divide", "remainder", "fmod")
+_WRAPPING = (
+    *("eq", "ne", "lt", "le", "gt", "ge", "floor_divide", "remainder", "fmod"),
+    *("maximum", "minimum", "fmax", "fmin", "clamp", "clip", "clamp_min", "clamp_max", "threshold"),
+    *("__lshift__", "__rshift__", "bitwise_left_shift", "bitwise_right_shift"),
+)
+_WRAPPING_OVERLOADS = ("aten.max.other", "aten.min.other", "aten.pow.Tensor_Tensor")
 
 
 class _Carried(Tensor):
@@ -43,11 +48,19 @@ def _is_small(value: Any) -> bool:
     return isinstance(value, Tensor) and value.dtype in SMALL_INTEGERS
 
 
+def _wrapped(operand: Any, dtype: torch.dtype) -> Any:
+    return (
+        operand if operand is None or getattr(operand, "dtype", None) is dtype else as_tensor(carrier(operand), dtype)
+    )
+
+
 def widened(target: Any, args: Any, kwargs: Any) -> Any:
     """An op's arguments as its converter gets them."""
     kind = op_kind(target)
-    if kind in _WRAPPING and any(map(_is_small, args)) and (dtype := result_type(*args)) in SMALL_INTEGERS:
-        args = [each if getattr(each, "dtype", None) is dtype else as_tensor(carrier(each), dtype) for each in args]
+    wraps = kind in _WRAPPING or op_name(target) in _WRAPPING_OVERLOADS or kwargs.get("rounding_mode")
+    if wraps and any(map(_is_small, args)):
+        dtype = result_type(*(each for each in args if each is not None))
+        args = [_wrapped(each, dtype) for each in args] if dtype in SMALL_INTEGERS else args
     if kind in ("index", "index_put"):  # as an index, uint8 is a mask
         args = [args[0], [carrier(each).to(torch.bool) if _is_small(each) else each for each in args[1]], *args[2:]]
     return map_aggregate((args, kwargs), lambda each: carrier(each).to(torch.int32) if _is_small(each) else each)
