@@ -387,3 +387,32 @@ def test_recurrent_layers_match_in_float64(layer, options):
     cotangents = [torch.randn_like(each) for each in (y, *states)]
     expected = torch.autograd.grad([y, *states], x, cotangents)
     assert_same(raised(wb.vjp(wb.open(model, x)), x, *cotangents), expected, **EXACT)
+
+
+@pytest.mark.parametrize(
+    ("mode", "shape", "dynamic"),
+    [
+        ("nearest", (1, 2, 6, 7), False),
+        ("nearest", (1, 2, 6, 7), True),
+        ("nearest", (1, 2, 6), False),
+        ("nearest", (1, 1, 3, 4, 5), False),
+        ("linear", (1, 2, 6), True),
+        ("bilinear", (1, 2, 6, 30), False),
+        ("trilinear", (1, 1, 3, 4, 12), False),
+        ("bicubic", (1, 2, 6, 7), False),
+    ],
+)
+def test_resizing_that_keeps_a_size(mode, shape, dynamic):
+    """Against the model's own Jacobian. Autograd's is another for bicubic, and for nearest outside 2-D."""
+
+    def model(x):
+        return nn.functional.interpolate(x, scale_factor=1.125, mode=mode)
+
+    ranges = {"x": dict.fromkeys(range(2, len(shape)), (2, 6, 20))} if dynamic else None
+    conversion = wb.open(model, torch.randn(shape), ranges)
+    forward, backward = wb.jvp(conversion), wb.vjp(conversion)
+    for x in [torch.randn(shape), *[torch.randn(1, 2, *[17] * (len(shape) - 2))] * dynamic]:
+        dx, dy = torch.randn_like(x), torch.randn_like(model(x))
+        gradient = torch.stack([(model(each.view_as(x)) * dy).sum() for each in torch.eye(x.numel())]).view_as(x)
+        assert_same(backward.emulate(x, dy), (gradient,), atol=1e-5, rtol=1e-5)
+        assert_same(forward.emulate(x, dx)[-1], model(dx), atol=1e-5, rtol=1e-5)

@@ -1,8 +1,10 @@
 """What a model carries from call to call, and that opening it leaves it as it was."""
 
 import copy
+import random
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn, randn
@@ -155,3 +157,35 @@ def test_a_model_may_hold_its_optimizer():
     model(x).sum().backward()
     model.optimizer.step()
     check(model, x, "emulator")
+
+
+@pytest.mark.parametrize("tie", [lambda total: total, lambda total: total[1:]])
+def test_a_change_to_tied_buffers_names_them(tie):
+    class Tied(nn.Module):
+        def forward(self, x):
+            self.total[1:].add_(x)
+            return self.twin * 2
+
+    model = Tied()
+    model.total = nn.Buffer(torch.zeros(3))
+    model.register_buffer("twin", tie(model.total))
+    with pytest.raises(wb.InputError, match=r"(?s)aten.add_.*'total' and 'twin' are tied.*self.total\[1:\].add_\(x\)"):
+        wb.open(model, randn(2))
+
+
+@pytest.mark.parametrize("source", [random, np.random])
+def test_random_numbers_from_outside_pytorch_are_refused(source):
+    def model(x):
+        y = x.exp()
+        noise = source.random()
+        return y + noise
+
+    with pytest.raises(wb.InputError, match=r"(?s)random numbers.*: noise = source.random\(\)"):
+        wb.open(model, randn(2))
+
+
+def test_a_draw_that_leaves_the_result_alone_converts():
+    def model(x, training=False):
+        return x if np.random.uniform() < 0.5 and training else x.exp()
+
+    check(model, randn(2), "emulator")

@@ -45,16 +45,16 @@ def _cubic(distance: Tensor, a: float) -> Tensor:
     return ops.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, ops.where(d < 2, (((d - 5) * d + 8) * d - 4) * a, 0))
 
 
-def _keeps_size(x: Tensor, size: Sequence[Dim], scales: Scales) -> Dim:
+def keeps_size(old_size: Sequence[Dim], size: Sequence[Dim], scales: Scales) -> Dim:
     """Whether scale factors just above 1 were rounded away. PyTorch then copies an image."""
-    axes = list(zip(x.shape[2:], size, scales, strict=True))
+    axes = list(zip(old_size, size, scales, strict=True))
     is_possible = all(scale and 0 <= (scale - 1) * bounds(old)[0] < 1 for old, _, scale in axes)
     return product(equal(old, new) for old, new, _ in axes) if is_possible else 0
 
 
 def nearest(x: Tensor, size: Sequence[Dim], scales: Scales, offset: float) -> Tensor:
     """Doubling repeats each element. Other ratios hang on how float32 rounds, so they are computed as PyTorch does."""
-    is_copy = _keeps_size(x, size, scales) if x.rank == 4 and not offset else 0
+    is_copy = keeps_size(x.shape[2:], size, scales) if x.rank == 4 and not offset else 0
     for axis, (old, new, scale) in enumerate(zip(x.shape[2:], size, scales, strict=True), 2):
         if factor := next((k for k in (1, 2, 4, 8) if new == old * k and scale in (None, k)), None):
             x = repeat_interleave(x, factor, axis, None)
@@ -106,16 +106,18 @@ def antialiased(x: Tensor, size: Sequence[Dim], scales: Scales, align_corners: b
     return x
 
 
-def _new_size(x: Tensor, size: Sequence[Dim] | None, scales: Sequence[float] | None) -> tuple[Sequence[Dim], Scales]:
+def new_size(
+    old_size: Sequence[Dim], size: Sequence[Dim] | None, scales: Sequence[float] | None
+) -> tuple[Sequence[Dim], Scales]:
     if scales is None:
-        return size or (), [None] * (x.rank - 2)
-    return [scaled(old, scale) for old, scale in zip(x.shape[2:], scales, strict=True)], scales
+        return size or (), [None] * len(old_size)
+    return [scaled(old, scale) for old, scale in zip(old_size, scales, strict=True)], scales
 
 
 def _register_nearest(name: str, offset: float) -> None:
     @converter(f"aten.{name}.vec")
     def upsample_nearest(x: Tensor, size: Sequence[Dim] | None, scales: Sequence[float] | None) -> Tensor:
-        return nearest(x, *_new_size(x, size, scales), offset)
+        return nearest(x, *new_size(x.shape[2:], size, scales), offset)
 
     @converter(f"aten.{name}.default")
     def upsample_nearest_to(x: Tensor, size: Sequence[Dim], *scales: float | None) -> Tensor:
@@ -125,7 +127,7 @@ def _register_nearest(name: str, offset: float) -> None:
 def _register(name: str, resample: Callable[..., Tensor]) -> None:
     @converter(f"aten.{name}.vec")
     def upsample(x: Tensor, size: Sequence[Dim] | None, align_corners: bool, factors: Sequence[float] | None) -> Tensor:
-        size, scales = _new_size(x, size, factors)
+        size, scales = new_size(x.shape[2:], size, factors)
         return upsample_to(x, size, align_corners, *scales)
 
     @converter(f"aten.{name}.default")

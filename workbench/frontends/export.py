@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError
-from workbench.frontends import caches, failures, gradients, ranges, shortcuts, source_lines, state
+from workbench.frontends import caches, draws, failures, fast_path, gradients, ranges, shortcuts, source_lines, state
 from workbench.frontends.call import Call, refuse_opaque
 from workbench.frontends.rewrites import Rewrites
 from workbench.frontends.size_watch import SizeWatch
@@ -72,6 +72,8 @@ def _load(model: Callable[..., Any], inputs: Any, dynamic: Any, grow_together: b
             raise _SmallExample(f"{error}\n{hint}") from error.__cause__
         raise
     eager.refuse_lost_state(program, tracing.changes)
+    if tracing.drew:
+        draws.refuse_random(eager, program)
     return replace(program, eager=model)
 
 
@@ -85,6 +87,7 @@ class _Tracing:
     sizes: SizeWatch = field(default_factory=SizeWatch)
     results: pytree.TreeSpec = field(init=False)
     changes: list[Change] = field(init=False)
+    drew: bool = field(init=False)  # random numbers, of Python's or NumPy's
 
     def export(
         self, tensors: list[torch.Tensor], shapes: list[dict[int, Any]], names: list[str]
@@ -107,12 +110,14 @@ class _Tracing:
     def _run(self, fakes: list[torch.Tensor], then: Callable[[], None]) -> list[Any]:
         rest = iter(fakes)
         leaves = [next(rest) if isinstance(x, torch.Tensor) else x for x in self.call.leaves().values()]
-        with Rewrites(self.clamp_slices), gradients.RecordGradients(), source_lines.RecordLines():
+        start = draws.position()
+        with Rewrites(self.clamp_slices), gradients.RecordGradients(), source_lines.RecordLines(), fast_path.followed():
             with Snapshot(self.model) as snapshot, snapshot.following(state.refuse_training), self.sizes.active():
                 results, self.results = pytree.tree_flatten(self.call.with_leaves(leaves))
                 changes = list(snapshot.changes())
             refuse_opaque({f"The model's result {i}": x for i, x in enumerate(results)})
             results, self.changes = state.write_buffers(self.model, changes, results)
+        self.drew = draws.position() != start
         then()
         return results
 

@@ -9,7 +9,9 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from workbench.frontends import failures, functional
+from workbench.errors import InputError
+from workbench.frontends import failures, functional, source_lines
+from workbench.frontends.comparison import memory
 from workbench.graph.program import without_autocast
 
 _AUTOCAST = {"cpu": torch.DispatchKey.AutocastCPU, "cuda": torch.DispatchKey.AutocastCUDA}
@@ -37,9 +39,31 @@ def retraced(exported: ExportedProgram) -> ExportedProgram:
         install(swaps)
         result: ExportedProgram = exported.run_decompositions({})
         return result
+    except AssertionError:
+        _refuse_shared_state(exported)
+        raise
     finally:
         if swaps:
             install(originals)
+
+
+def _refuse_shared_state(exported: ExportedProgram) -> None:
+    """PyTorch's own error for a change to tied buffers names neither them nor the cause."""
+    graph, stored = functional.flat_copy(exported.graph_module), exported.state_dict | exported.constants
+    placeholders = zip(graph.find_nodes(op="placeholder"), exported.graph_signature.input_specs, strict=True)
+    held = {node: spec.target for node, spec in placeholders if isinstance(stored.get(spec.target), torch.Tensor)}
+    for node in graph.nodes:
+        if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable and node.all_input_nodes:
+            changed = [memory(x) for x in pytree.tree_leaves(node.all_input_nodes[0].meta["val"])]
+            roots = {memory(stored[name]) for each, name in held.items() if memory(each.meta["val"]) in changed}
+            names = [repr(name.removeprefix("model.")) for name in held.values() if memory(stored[name]) in roots]
+            if len(names) > 1:
+                line = source_lines.from_stack_trace(node.meta.get("stack_trace"))
+                raise InputError(
+                    f"The model changes a buffer with {node.target}, and {' and '.join(names)} are tied: they share "
+                    "that memory. An engine keeps each buffer apart. Register it once, and let the other places read "
+                    "it there, or give each a clone." + (f"\n  at {line}" if line else "")
+                ) from None
 
 
 def _swap(node: fx.Node) -> tuple[Any, tuple[Any, ...]] | None:

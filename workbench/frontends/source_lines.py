@@ -41,7 +41,7 @@ class RecordLines(torch.overrides.TorchFunctionMode):
             if not chosen and frame.f_code.co_name == "forward" and frame.f_code.co_filename.startswith(_TORCH_LAYERS):
                 chosen = frame
         if chosen:
-            at = _line(chosen)
+            at = line_of(chosen)
             fx_traceback.set_stack_trace(
                 [f'File "{at.file}", line {at.line}, in {chosen.f_code.co_name}\n    {at.text}\n']
             )
@@ -71,15 +71,15 @@ def caller() -> SourceLine | None:
     frame = sys._getframe(2)
     if frame.f_code is torch.SymInt.__bool__.__code__:
         frame = sys._getframe(3)
-    return _line(frame) if is_users(frame.f_code.co_filename) else None
+    return line_of(frame) if is_users(frame.f_code.co_filename) else None
 
 
 def innermost() -> SourceLine | None:
     """The user's line that is running."""
-    return next((_line(frame) for frame in frames_inside(None) if is_users(frame.f_code.co_filename)), None)
+    return next((line_of(frame) for frame in frames_inside(None) if is_users(frame.f_code.co_filename)), None)
 
 
-def _line(frame: FrameType) -> SourceLine:
+def line_of(frame: FrameType) -> SourceLine:
     file = frame.f_code.co_filename
     return SourceLine(file, frame.f_lineno, linecache.getline(file, frame.f_lineno).strip())
 

@@ -13,6 +13,7 @@ from torch.fx.node import map_aggregate
 
 from workbench.converters.registry import Registry
 from workbench.errors import InputError, Unsupported, WorkbenchError
+from workbench.frontends.fast_path import SKIPPED_WITH_GRADIENTS
 from workbench.graph import sizes
 from workbench.graph.program import Origin, Program, SourceOp, Spec, op_name, origin
 from workbench.graph.signature import Input
@@ -84,14 +85,15 @@ class _Lowering:
     def _node(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
         builder, start = self.builder, len(self.builder.ops)
         where: Origin = dataclasses.replace(origin(node), derived_from=node.name, phase="forward")
-        if stopped := where.gradient == "no_grad":
+        stopped, skipped = where.gradient == "no_grad", where.gradient == SKIPPED_WITH_GRADIENTS
+        if stopped or skipped:
             where = dataclasses.replace(where, gradient=None)
         builder.stem, builder.origin, builder.rule, builder.substep = node.name, where, None, None
         self.step = Rewrite(node, None, [])
         target = node.target
         if isinstance(target, SourceOp) and (found := self.converters.find(target.name)):
             target = dataclasses.replace(target, rule=found.function)
-        result = self._call(target, args, kwargs, node.meta["spec"])
+        result = args[0] if skipped else self._call(target, args, kwargs, node.meta["spec"])
         builder.rule = builder.substep = None
         if stopped and not (op_name(target).split(".")[1] in _MAY_GIVE_ITS_INPUT and result is args[0]):
             result = map_aggregate(result, lambda each: stop_gradient(each) if isinstance(each, Value) else each)
