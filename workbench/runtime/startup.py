@@ -14,12 +14,10 @@ from workbench.network import flavour
 from workbench.network.block import Block
 from workbench.network.layers import Network
 from workbench.network.tensor import Tensor
-from workbench.runtime import plan
-from workbench.runtime.excerpts import excerpt
+from workbench.runtime import plan, repeats
 from workbench.runtime.runner import Runner
 
 _WIDTH = 256
-_WORTH_REHEARSING = 300  # layers
 _started = threading.Event()
 
 
@@ -33,10 +31,10 @@ def warm_up() -> None:
 
 @contextlib.contextmanager
 def rehearsing(family: str, network: Network) -> Iterator[None]:
-    """Compiles the kernels of an excerpt while the whole network is built. Only on a GPU already in use."""
+    """Compiles the kernels of a network's repeated blocks while the whole is built. Only on a GPU already in use."""
     compiling = None
-    if torch.cuda.is_initialized() and flavour.is_rtx() and len(network.layers) > _WORTH_REHEARSING:
-        short = excerpt(network)
+    short = repeats.shortened(network) if torch.cuda.is_initialized() and flavour.is_rtx() else network
+    if len(short.layers) < len(network.layers) / 2:
         with contextlib.suppress(WorkbenchError):  # first, since TensorRT builds one network at a time
             data = plan.serialize(short, {f"output:{k}": v for k, v in short.outputs.items()}, flavour.exact_fp32())
             compiling = _compile_in_background(lambda device: Runner(plan.Plan(data, (), (), ()), device, family))

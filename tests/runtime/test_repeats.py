@@ -9,8 +9,7 @@ from torch import nn
 
 import workbench as wb
 from workbench.network import flavour
-from workbench.runtime import plan
-from workbench.runtime.excerpts import excerpt
+from workbench.runtime import plan, repeats
 
 
 def bert(depth, dynamic=None):
@@ -28,28 +27,26 @@ def test_two_blocks_have_the_kernels_of_nine(dynamic):
         return set(re.findall(rb"fqn=(\w+)", bytes(plan.build(network, {}).data)))
 
     whole = bert(9, dynamic).network
-    short = excerpt(whole)
+    short = repeats.shortened(whole)
     assert products(short) == products(bert(2, dynamic).network)
     assert not flavour.is_rtx() or kernels(short) == kernels(whole) != set()
 
 
 def test_each_stretch_is_shortened_and_what_is_read_from_it_is_replaced():
-    layers = nn.ModuleList(nn.Linear(*widths) for widths in [(8, 8)] * 6 + [(8, 16)] + [(16, 16)] * 7)
+    layers = nn.ModuleList(nn.Linear(*widths) for widths in [(8, 8)] * 5 + [(8, 16)] + [(16, 16)] * 7)
 
     def every_state(x):
         return [x := layer(x).relu() for layer in layers]
 
     whole = wb.convert(every_state, torch.randn(2, 8)).network
-    short = excerpt(whole)
+    short = repeats.shortened(whole)
     assert products(short) == [8, 8, 16, 16, 16]
     assert (list(short.inputs), list(short.outputs)) == (["x"], list(whole.outputs))
 
 
-def test_a_network_with_no_repeats_gives_its_first_third():
-    whole = wb.convert(nn.Sequential(*(nn.Linear(n, n + 8) for n in range(8, 80, 8))), torch.randn(2, 8)).network
-    short = excerpt(whole)
-    assert products(short) == [16, 24, 32]
-    assert [value.shape for value in short.outputs.values()] == [(2, 32)]
+def test_a_network_with_no_repeats_stays_whole():
+    whole = wb.convert(nn.Sequential(*(nn.Linear(n, n + 8) for n in (8, 16, 24))), torch.randn(2, 8)).network
+    assert [layer.name for layer in repeats.shortened(whole).layers] == [layer.name for layer in whole.layers]
 
 
 @pytest.mark.gpu

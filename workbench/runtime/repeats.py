@@ -1,4 +1,4 @@
-"""A small part of a network that is quick to build. It computes something else, with many of the same kernels."""
+"""A network with fewer of its repeated blocks. It computes something else, nearly always with the same kernels."""
 
 from __future__ import annotations
 
@@ -13,24 +13,9 @@ _BLOCKS_KEPT = 2  # the first often gets other kernels than the rest
 _PERIODS_TRIED = 16
 
 
-def excerpt(network: Network) -> Network:
-    """With fewer of its repeated blocks or, where that saves less than half, only the first third of that."""
-    short = _without_repeats(network)
-    if len(short.layers) < len(network.layers) / 2:
-        return short
-    steps = {layer.step for layer in short.layers[: len(short.layers) // 3]}
-    read_later = {value.name for layer in short.layers if layer.step not in steps for value in layer.operands}
-    made = (value for layer in _steady(short) if layer.step in steps for value in layer.outputs)
-    return short.computing({value.name: value for value in made if value.name in read_later})
-
-
-def _steady(network: Network) -> list[Layer]:
-    """Constants and sizes are shared, so only the first block holds them."""
-    return [layer for layer in network.layers if layer.type != "Constant" and not layer.is_shape]
-
-
-def _without_repeats(network: Network) -> Network:
-    steady = _steady(network)
+def shortened(network: Network) -> Network:
+    # Constants and sizes are shared, so only the first block holds them.
+    steady = [layer for layer in network.layers if layer.type != "Constant" and not layer.is_shape]
     stand_ins: dict[str, Value] = {}
     for start, period, count in _repeats(steady):
         kept = start + period * (_BLOCKS_KEPT - 1)
