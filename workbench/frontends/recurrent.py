@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._guards import active_fake_mode
 
 _library = torch.library.Library("workbench", "FRAGMENT")
 _STAND_INS: dict[Any, Any] = {}
@@ -33,8 +34,8 @@ for _name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
 
 
 def stand_in(function: Callable[..., Any], args: Any) -> Callable[..., Any]:
-    """What to trace for this call. Packed sequences, and autocast's casts, need the real op."""
-    if function not in _STAND_INS or len(args) != 9 or not isinstance(args[3], bool):
+    """What to trace for this call. Packed sequences, autocast's casts and real tensors need the real op."""
+    if function not in _STAND_INS or len(args) != 9 or not isinstance(args[3], bool) or not active_fake_mode():
         return function
     return function if torch.is_autocast_enabled(args[0].device.type) else _STAND_INS[function]
 

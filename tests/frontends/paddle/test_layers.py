@@ -116,6 +116,14 @@ def test_an_lstm_has_a_weight_that_is_not_saved():
     assert_same(conversion.emulate(x)[0], in_paddle(lambda x: layer(x)[0], x), atol=1e-5, rtol=1e-5)
 
 
+def test_the_rnn_rule_has_the_gradient_that_a_diagnosis_asks_for():
+    program = wb.open(nn.LSTM(4, 3), torch.randn(2, 5, 4)).program
+    x = torch.randn(2, 5, 4, requires_grad=True)
+    with torch.enable_grad():
+        *_, (_, results) = program.walk({"inputs": x})
+        assert torch.autograd.grad(results[0].sum(), x)[0].any()
+
+
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.SimpleRNN])
 def test_a_layer_that_crashes_paddle_is_refused(kind):
     class Unbiased(nn.Layer):

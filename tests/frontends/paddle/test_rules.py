@@ -10,7 +10,13 @@ import torch
 from tests.frontends.paddle import oracle
 from tests.frontends.paddle.cases import CASES, F
 from tests.frontends.paddle.oracle import paddle
-from workbench.frontends.paddle import model_file, rules
+from workbench.frontends.paddle import isolation, model_file, rules
+
+
+@pytest.fixture(autouse=True)
+def _in_this_process(monkeypatch):
+    """None of these crashes Paddle, and a thousand forks take a minute."""
+    monkeypatch.setattr(isolation, "run", lambda paddle, function: function())
 
 
 @pytest.fixture(scope="module")
