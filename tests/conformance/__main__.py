@@ -24,7 +24,10 @@ def main():
     parser.add_argument("--results", type=Path, help="a folder that keeps results, so that a stopped run can go on")
     parser.add_argument("--gpu", action="store_true", help="run the engines too; without it they are only built")
     parser.add_argument("--no-build", action="store_true", help="use the emulator alone")
+    parser.add_argument("--page", nargs="+", type=Path, help="run nothing, and write the page from these results")
     options = parser.parse_args()
+    if options.page:
+        return _write_page([record for folder in options.page for record in results.read(folder)])
     backends = ["emulator", *(["gpu"] if options.gpu else [] if options.no_build else ["build"])]
     with tempfile.TemporaryDirectory() as scratch:
         os.environ |= {"WORKBENCH_CACHE": scratch, "TORCH_CPP_LOG_LEVEL": "ERROR"}
@@ -37,10 +40,14 @@ def main():
         records = results.read(folder)
     print(results.summary(records))
     if options.entries == [".*"] and not options.samples and set(options.dtypes) == set(results.DTYPES):
-        from tests.conformance import page
-
-        page.PATH.write_text(page.text(records), encoding="utf-8")
+        _write_page(records)
     return any(record["faults"] for record in records)
+
+
+def _write_page(records):
+    from tests.conformance import page
+
+    page.PATH.write_text(page.text(records), encoding="utf-8")
 
 
 def _work(count, job):

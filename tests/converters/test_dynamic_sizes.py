@@ -121,3 +121,11 @@ def test_a_scaled_size_is_what_python_computes(factor):
 def test_a_size_with_no_exact_formula_is_refused():
     with pytest.raises(wb.ConversionError, match="no integer formula"):
         wb.convert(lambda x: x.new_ones(math.floor(x.shape[0] ** 1.5)), torch.ones(9), {"x": {0: (2, 9, 5000)}})
+
+
+def test_a_size_as_an_exponent(backend):
+    x, dynamic = torch.ones(3), {0: (1, 3, 9)}
+    powers = {"float": lambda x: x * 2.0 ** x.shape[0], "square": lambda x: x * x.shape[0] ** 2}
+    check_all(powers, [x], backend, [dynamic], [[torch.ones(7)]])
+    with pytest.raises(wb.ConversionError, match="fixed exponent"):
+        wb.convert(lambda x: x * 2 ** x.shape[0], x, {"x": dynamic})

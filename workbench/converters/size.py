@@ -87,6 +87,12 @@ def _on_sizes(target: Any, on_integers: Callable[..., Any], on_floats: Callable[
         return on_integers(*operands)
 
 
+def _power(base: Dim, exponent: Dim) -> Dim:
+    if not isinstance(exponent, int) or exponent < 0:
+        raise Unsupported("a size's formula takes only a fixed exponent of 0 or more; with a float base, any will do")
+    return sizes.product([base] * exponent)
+
+
 @converter(round)
 def round_size(value: Any, digits: int | None = None) -> Dim:
     if digits is not None:
@@ -97,8 +103,9 @@ def round_size(value: Any, digits: int | None = None) -> Dim:
 for _function in (math.floor, math.ceil, math.trunc):
     converter(_function)(functools.partial(rounded, rounding=_function))
 converter(torch.sym_int)(functools.partial(rounded, rounding=math.trunc))
-for _name in ("add", "sub", "mul", "floordiv", "mod", "neg", "abs", "pow", "lt", "le", "gt", "ge"):
+for _name in ("add", "sub", "mul", "floordiv", "mod", "neg", "abs", "lt", "le", "gt", "ge"):
     _on_sizes(getattr(operator, _name), getattr(operator, _name))
+_on_sizes(operator.pow, _power)
 _on_sizes(operator.eq, sizes.equal)
 _on_sizes(operator.ne, sizes.unequal)
 _on_sizes(operator.and_, sizes.minimum, lambda a, b: (a != 0) & (b != 0))

@@ -213,7 +213,7 @@ class Block:
 
 def _check_type(value: Value) -> None:
     if value.dtype not in DTYPES:
-        hint = '; precision="fp32" computes in float32 instead' if value.dtype is torch.float64 else ""
+        hint = '; use precision="fp32", and take out any cast to it' if value.dtype is torch.float64 else ""
         raise Unsupported(f"TensorRT cannot compute in {dtype_name(value.dtype)}{hint}")
     if len(value.shape) > MAX_RANK:
         raise Unsupported(f"TensorRT's tensors have at most {MAX_RANK} axes, and this needs {len(value.shape)}")
