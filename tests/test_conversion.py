@@ -219,7 +219,7 @@ def test_a_first_converter_gets_help(x):
 
 def test_numpy_inputs_and_float64(x, backend):
     array = np.random.default_rng(0).normal(size=(3, 4))
-    with pytest.raises(wb.ConversionError, match='float64; precision="fp32"'):
+    with pytest.raises(wb.ConversionError, match='float64; use precision="fp32"'):
         wb.convert(chain, array)
     assert_same(wb.convert(chain, x.numpy()).emulate(x.numpy()), chain(x))
     check(chain, torch.from_numpy(array), backend, precision="fp32", atol=1e-6, rtol=1e-6)
