@@ -50,7 +50,7 @@ An entry passes if all its samples are right. A failed sample raised an error af
 Ops with no tensor argument, such as `linspace`, are computed by PyTorch while converting.
 Each table counts the entries that its run covered, of {len(suite.entries())} in the database.
 
-{_runs(records)}
+{_runs(records)}{_faults(records)}
 
 ## Converters
 
@@ -86,6 +86,16 @@ def _runs(records):
     head = ["Dtype", "Entries", "Passing", *(f"Samples {verdict}" for verdict in results.VERDICTS)]
     tables = {run: [[dtype, *row] for dtype, row in results.totals(own).items()] for run, own in runs.items()}
     return "\n\n".join(f"{run}\n\n{_table(head, rows)}" for run, rows in sorted(tables.items()))
+
+
+def _faults(records):
+    rows = [
+        [f"`{record['entry']}`", record["dtype"], fault.rpartition(": ")[2]]
+        for record in records
+        for fault in record["faults"]
+    ]
+    lead = "The samples that failed or are wrong. [Engines](engines.md#precision) says where float16 rounds twice."
+    return f"\n\n{lead}\n\n{_table(['Entry', 'Dtype', 'Fault'], rows)}" if rows else ""
 
 
 def _converters():

@@ -64,6 +64,8 @@ def samples(name, dtype, limit=None):
         listed = random.Random(0).sample(listed, limit)
     found = []
     for index, given in listed:
+        if name in ("sort", "argsort") and not given.args:  # or eager leaves the order of ties open
+            given.kwargs["stable"] = True
         leaves, nesting = pytree.tree_flatten((given.input, given.args, given.kwargs))
         tensors = [leaf.detach() for leaf in leaves if isinstance(leaf, torch.Tensor)]
         function = functools.partial(_call, entry, leaves, nesting)
