@@ -36,6 +36,8 @@ def attention(
         return _weigh(scores, v)
     scores = ops.where(mask, scores, -math.inf) if mask.dtype is torch.bool else scores + _bias(mask, scores.dtype)
     result = _weigh(scores, v)
+    if _shows_first_key(mask):
+        return result
     # A query that may see nothing gives zeros, where softmax gives NaN.
     sees = mask if mask.dtype is torch.bool else mask != -math.inf
     sees_something = (sees & ~is_later if is_causal else sees).any(-1, keepdim=True)
@@ -74,6 +76,14 @@ def _repeat_heads(x: Tensor, q: Tensor) -> Tensor:
     """Each key or value head serves a group of query heads."""
     group = q.shape[-3] // x.shape[-3]
     return x.unsqueeze(-3).expand([*x.shape[:-2], group, *x.shape[-2:]]).flatten(-4, -3)
+
+
+def _shows_first_key(mask: Tensor) -> bool:
+    """To every query. Most fixed masks do, and one column is quick to check."""
+    if mask.constant is None or not mask.rank or mask.shape[-1] == 0:
+        return False
+    first = mask.constant.tensor[..., 0]
+    return bool((first if mask.dtype is torch.bool else first != -math.inf).all())
 
 
 def _always(condition: Tensor) -> bool:
