@@ -122,10 +122,10 @@ def test_a_step_is_checked_before_the_rest_is_converted():
 def test_a_build_that_fails_is_narrowed(monkeypatch):
     build = plan.build
 
-    def picky(network, names):
+    def picky(network, *rest):
         if {"sin", "tanh"} <= {layer.step for layer in network.layers}:
             raise ConversionError("TensorRT could not build the engine: no kernel")
-        return build(network, names)
+        return build(network, *rest)
 
     monkeypatch.setattr(plan, "build", picky)
     diagnosis = wb.convert(lambda x: ((x.exp().sin() + 1).tanh() * 3).cos() - x, torch.randn(4)).diagnose()
