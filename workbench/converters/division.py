@@ -6,8 +6,8 @@ import torch
 
 from workbench.converters.registry import converter
 from workbench.converters.unary import whole_power
+from workbench.graph.program import HALVES
 from workbench.network import ops
-from workbench.network.layers import HALVES
 from workbench.network.tensor import Operand, Tensor, as_tensor, elementwise, result_type
 
 _DIGIT = 36  # bits: one digit beside a remainder of 27 fits an int64

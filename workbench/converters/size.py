@@ -90,7 +90,7 @@ def _on_sizes(target: Any, on_integers: Callable[..., Any], on_floats: Callable[
 def _power(base: Dim, exponent: Dim) -> Dim:
     if not isinstance(exponent, int) or exponent < 0:
         raise Unsupported("a size's formula takes only a fixed exponent of 0 or more; with a float base, any will do")
-    return sizes.product([base] * exponent)
+    return base**exponent
 
 
 @converter(round)

@@ -51,6 +51,11 @@ class Call:
                 found[unique] = leaf
         return found
 
+    def leaves_with(self, tensors: Sequence[Any]) -> list[Any]:
+        """The example's leaves, with these in place of its tensors."""
+        rest = iter(tensors)
+        return [next(rest) if isinstance(x, torch.Tensor) else x for x in self.leaves().values()]
+
     def with_leaves(self, leaves: Sequence[Any]) -> Any:
         """Calls the model with these in place of the example's leaves, and notes which arguments it updates."""
         values = pytree.tree_structure(list(self.arguments.values())).unflatten(leaves)

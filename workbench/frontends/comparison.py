@@ -19,8 +19,13 @@ def _close(ours: Any, theirs: Any) -> bool:
         return ours is theirs or (type(ours) is type(theirs) and ours == theirs)
     if ours.shape != theirs.shape or not theirs.is_floating_point() or not theirs.numel():
         return torch.equal(ours.cpu(), theirs.cpu())
-    room = torch.finfo(theirs.dtype).eps ** 0.5 * float(theirs.nan_to_num(0, 0, 0).abs().max())
-    return torch.allclose(ours.to(theirs), theirs, rtol=0, atol=room, equal_nan=True)
+    return within(ours, theirs, torch.finfo(theirs.dtype).eps ** 0.5)
+
+
+def within(ours: torch.Tensor, theirs: torch.Tensor, share: float) -> bool:
+    """Whether `ours` has the shape of `theirs`, and is nowhere further off than `share` of its largest finite value."""
+    room = share * float(theirs.nan_to_num(0, 0, 0).abs().max()) if theirs.numel() else 0
+    return ours.shape == theirs.shape and torch.allclose(ours.to(theirs), theirs, rtol=0, atol=room, equal_nan=True)
 
 
 def memory(x: torch.Tensor) -> StorageWeakRef:

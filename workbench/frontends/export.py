@@ -108,8 +108,7 @@ class _Tracing:
             )
 
     def _run(self, fakes: list[torch.Tensor], then: Callable[[], None]) -> list[Any]:
-        rest = iter(fakes)
-        leaves = [next(rest) if isinstance(x, torch.Tensor) else x for x in self.call.leaves().values()]
+        leaves = self.call.leaves_with(fakes)
         start = draws.position()
         with Rewrites(self.clamp_slices), gradients.RecordGradients(), source_lines.RecordLines(), fast_path.followed():
             with Snapshot(self.model) as snapshot, snapshot.following(state.refuse_training), self.sizes.active():

@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 from workbench.errors import InputError
 from workbench.frontends import failures, functional, source_lines
 from workbench.frontends.comparison import memory
-from workbench.graph.program import without_autocast
+from workbench.graph.program import HALVES, without_autocast
 
 _AUTOCAST = {"cpu": torch.DispatchKey.AutocastCPU, "cuda": torch.DispatchKey.AutocastCUDA}
 
@@ -79,7 +79,7 @@ def _is_cast_inside(node: fx.Node) -> bool:
     op, result = node.target, node.meta.get("val")
     if not isinstance(op, torch._ops.OpOverload) or not isinstance(result, torch.Tensor) or not op._can_decompose():
         return False
-    if result.dtype not in (torch.float16, torch.bfloat16) or op._schema.is_mutable or op.is_view:
+    if result.dtype not in HALVES or op._schema.is_mutable or op.is_view:
         return False
     if result.device.type not in _AUTOCAST or op.has_kernel_for_dispatch_key(_AUTOCAST[result.device.type]):
         return False

@@ -18,6 +18,9 @@ from workbench.errors import Unsupported
 from workbench.graph.signature import Signature
 from workbench.graph.sizes import Dim
 
+HALVES = (torch.float16, torch.bfloat16)
+SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)
+
 
 def file_name(path: str) -> str:
     """A source file as messages and traces name it: with no folder, and "cell" for a notebook's."""

@@ -12,7 +12,7 @@ from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from workbench.errors import InputError
-from workbench.graph.program import Program, SourceOp, on_device, op_name, origin, specs
+from workbench.graph.program import Program, SourceOp, on_device, op_kind, op_name, origin, specs
 from workbench.measure.distance import leaves
 
 DESCRIPTION = "PyTorch, float64"
@@ -91,7 +91,9 @@ class Reference:
     def call_as(self, node: fx.Node, values: Values, cast: Cast, named: torch.dtype | None = None) -> Any:
         """With each float tensor through `cast`, and `named` in place of each float dtype that the op names."""
         # A conversion's results need not have the strides that the graph counts on.
-        needs_packed = isinstance(node.target, SourceOp) or _kind(node).lstrip("_").startswith(_READING_STRIDES)
+        needs_packed = isinstance(node.target, SourceOp) or op_kind(node.target).lstrip("_").startswith(
+            _READING_STRIDES
+        )
 
         def prepare(argument: Any) -> Any:
             if isinstance(argument, fx.Node):
@@ -107,7 +109,7 @@ class Reference:
         gives_positions = any(spec.dtype is torch.int64 for spec in specs(node))
         with _StableTies() if gives_positions else contextlib.nullcontext():  # type: ignore[no-untyped-call]
             result = node.target(*args, **kwargs)  # type: ignore[operator]
-        return result.zero_() if _kind(node) in _UNFILLED else result
+        return result.zero_() if op_kind(node.target) in _UNFILLED else result
 
 
 class _StableTies(TorchDispatchMode):
@@ -152,16 +154,12 @@ def last_uses(program: Program) -> list[list[str]]:
 
 def is_stair(node: fx.Node) -> bool:
     """Whether its float result jumps, as that of `floor` does."""
-    return _kind(node) in _STAIRS or bool(node.kwargs.get("rounding_mode"))
-
-
-def _kind(node: fx.Node) -> str:
-    return op_name(node.target).split(".")[1]
+    return op_kind(node.target) in _STAIRS or bool(node.kwargs.get("rounding_mode"))
 
 
 def _is_typed(node: fx.Node) -> bool:
-    uses_own_epsilon = _kind(node) == "rms_norm" and not any(isinstance(each, float) for each in node.args)
-    return _kind(node) in _TYPED or uses_own_epsilon or op_name(node.target) == "aten.view.dtype"
+    uses_own_epsilon = op_kind(node.target) == "rms_norm" and not any(isinstance(each, float) for each in node.args)
+    return op_kind(node.target) in _TYPED or uses_own_epsilon or op_name(node.target) == "aten.view.dtype"
 
 
 def graph_dtype(node: fx.Node, x: torch.Tensor) -> torch.dtype:

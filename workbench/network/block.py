@@ -16,10 +16,10 @@ import torch
 
 from workbench.errors import Unsupported
 from workbench.graph import sizes
-from workbench.graph.program import dtype_name
+from workbench.graph.program import SMALL_INTEGERS, dtype_name
 from workbench.graph.sizes import MAX_SIZE, Call, Dim, Shape, Size, Symbol
 from workbench.network import emulator
-from workbench.network.layers import HOST_LAYERS, SMALL_CONSTANT, SMALL_INTEGERS, Constant, Layer, Value
+from workbench.network.layers import HOST_LAYERS, SMALL_CONSTANT, Constant, Layer, Value
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64, torch.bool, torch.uint8)
 MAX_RANK = 8

@@ -11,10 +11,10 @@ import torch
 import torch.nn.functional as F
 
 from workbench.errors import EngineError
-from workbench.graph.program import without_autocast
+from workbench.graph.program import HALVES, without_autocast
 from workbench.network import host
 from workbench.network.flavour import TOPK_LIMIT
-from workbench.network.layers import HALVES, HOST_LAYERS, Constant, Layer, Network
+from workbench.network.layers import HOST_LAYERS, Constant, Layer, Network
 
 T = torch.Tensor
 Meaning = TypeVar("Meaning", bound=Callable[..., Any])

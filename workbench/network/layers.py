@@ -17,8 +17,6 @@ from workbench.network.shapes import symbol_values
 HOST_LAYERS = frozenset({"PyTorch", "ReadSize"})
 PRODUCTS = ("MatrixMultiply", "Convolution", "Deconvolution")
 SMALL_CONSTANT = 64
-HALVES = (torch.float16, torch.bfloat16)
-SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)
 
 
 class Constant:

@@ -12,10 +12,11 @@ import torch
 
 from workbench.errors import Unsupported
 from workbench.graph import sizes
+from workbench.graph.program import HALVES, SMALL_INTEGERS
 from workbench.graph.sizes import Dim, Shape, Size, bounds
 from workbench.network import block, shapes
 from workbench.network.block import MAX_RANK, is_static
-from workbench.network.layers import HALVES, SMALL_INTEGERS, Constant, Value
+from workbench.network.layers import Constant, Value
 from workbench.network.shapes import broadcast_shapes, from_front, index_dtype, inferred, window
 
 Scalar: TypeAlias = bool | int | float | Size

@@ -15,7 +15,7 @@ from workbench.converters.registry import Registry
 from workbench.errors import InputError, Unsupported, WorkbenchError
 from workbench.frontends.fast_path import SKIPPED_WITH_GRADIENTS
 from workbench.graph import sizes
-from workbench.graph.program import Origin, Program, SourceOp, Spec, op_name, origin
+from workbench.graph.program import Origin, Program, SourceOp, Spec, op_kind, op_name, origin
 from workbench.graph.signature import Input
 from workbench.graph.sizes import MAX_SIZE, Dim, Size
 from workbench.network.tensor import Tensor
@@ -95,7 +95,7 @@ class _Lowering:
             target = dataclasses.replace(target, rule=found.function)
         result = args[0] if skipped else self._call(target, args, kwargs, node.meta["spec"])
         builder.rule = builder.substep = None
-        if stopped and not (op_name(target).split(".")[1] in _MAY_GIVE_ITS_INPUT and result is args[0]):
+        if stopped and not (op_kind(target) in _MAY_GIVE_ITS_INPUT and result is args[0]):
             result = map_aggregate(result, lambda each: stop_gradient(each) if isinstance(each, Value) else each)
         if isinstance(result, Value):
             if result.op not in builder.ops[start:]:  # every node gets a value of its own

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from workbench.network.layers import PRODUCTS, Layer, Network, Value
 
@@ -22,13 +21,7 @@ def shortened(network: Network) -> Network:
         blocks = steady[kept + period : start + period * count]
         for gone, like in zip(blocks, itertools.cycle(steady[kept : kept + period])):
             stand_ins |= {old.name: new for old, new in zip(gone.outputs, like.outputs, strict=True)}
-    layers = [
-        replace(
-            layer, inputs=tuple(None if value is None else stand_ins.get(value.name, value) for value in layer.inputs)
-        )
-        for layer in network.layers
-    ]
-    return Network(layers).computing({name: stand_ins.get(v.name, v) for name, v in network.outputs.items()})
+    return Network.link(network.layers, stand_ins, network.outputs)
 
 
 def _repeats(layers: Sequence[Layer]) -> Iterator[tuple[int, int, int]]:

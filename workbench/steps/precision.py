@@ -16,8 +16,7 @@ import torch
 from torch import fx
 
 from workbench.errors import UnknownName
-from workbench.graph.program import Program, op_kind, specs
-from workbench.network.layers import HALVES
+from workbench.graph.program import HALVES, Program, op_kind, specs
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _PROMOTING = ("cat", "concat", "stack", "where", "rsub", "floor_divide")

@@ -10,8 +10,8 @@ import torch
 from torch import fx
 from torch.fx.node import map_aggregate
 
-from workbench.graph.program import Spec, op_kind, op_name
-from workbench.network.layers import SMALL_INTEGERS, Constant
+from workbench.graph.program import SMALL_INTEGERS, Spec, op_kind, op_name
+from workbench.network.layers import Constant
 from workbench.network.tensor import Tensor, as_tensor, result_type
 from workbench.steps import fallback
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import tempfile
 import weakref
 from pathlib import Path
@@ -11,6 +12,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError
+from workbench.frontends import comparison
 from workbench.frontends.call import Call
 from workbench.frontends.paddle import isolation, native, tracing
 from workbench.frontends.paddle.axes import Axes
@@ -82,13 +84,14 @@ def _own_results(paddle: Any, layer: Any, call: Call) -> list[torch.Tensor] | No
 
 def _refuse_unfaithful(program: Program, traced: native.Saved, expected: list[torch.Tensor]) -> None:
     """paddle.jit drops some of what a layer does, with no warning. A faulty rule is left for the diagnosis to find."""
+    agree = functools.partial(comparison.within, share=_TOLERANCE)
     for run in (program.run, traced.outputs):
         try:
             with torch.no_grad():
                 results = run(program.examples)
         except Exception:  # an op with no rule, or with no kernel for the CPU
             results = None
-        if results is not None and all(map(_agree, results, expected)):
+        if results is not None and all(map(agree, results, expected)):
             return
     if results is not None:
         raise InputError(
@@ -96,9 +99,3 @@ def _refuse_unfaithful(program: Program, traced: native.Saved, expected: list[to
             "a view (write `x[0, 1] = v`, not `x[0][1] = v`), an in-place `add_`, a change to a buffer, and dropout "
             "that stays on in eval mode. Nor can it repeat random numbers."
         )
-
-
-def _agree(result: torch.Tensor, expected: torch.Tensor) -> bool:
-    result, expected = result.double(), expected.double()
-    largest = float(expected.abs().nan_to_num(0, 0).max()) if expected.numel() else 0
-    return result.shape == expected.shape and torch.allclose(result, expected, 0, _TOLERANCE * largest, equal_nan=True)

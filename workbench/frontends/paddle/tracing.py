@@ -9,7 +9,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch.utils import _pytree as pytree
 
 from workbench.errors import InputError
@@ -76,9 +75,8 @@ def save(paddle: Any, layer: Any, call: Call, axes: Axes, path: Path) -> tuple[S
 
 def arguments(call: Call, tensors: list[Any]) -> Any:
     """The call's positional and keyword arguments, with Paddle's tensors in place of ours."""
-    given = iter(tensors)
     pack = dataclasses.replace(call, function=lambda *args, **kwargs: (args, kwargs))
-    return pack.with_leaves([next(given) if isinstance(x, torch.Tensor) else x for x in call.leaves().values()])
+    return pack.with_leaves(call.leaves_with(tensors))
 
 
 def plain_copy(layer: Any) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from workbench.converters.registry import Registry
+from workbench.graph.program import HALVES
 from workbench.graph.sizes import Size
-from workbench.network.layers import HALVES
 from workbench.network.tensor import Tensor, result_type
 from workbench.primitives.ops import cast
 from workbench.primitives.value import Operand, Value, fill_const, is_float

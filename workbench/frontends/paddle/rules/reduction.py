@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from workbench.frontends.paddle.rules.table import Ints, rule
-
-_SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)
+from workbench.graph.program import SMALL_INTEGERS
 
 
 def _axes(x: Tensor, axes: Ints) -> list[int]:
@@ -15,7 +14,7 @@ def _axes(x: Tensor, axes: Ints) -> list[int]:
 @rule("sum")
 def total(x: Tensor, axes: Ints, *, dtype: torch.dtype | None, keepdim: bool) -> Tensor:
     """Small integers keep their dtype, where PyTorch would widen them."""
-    return x.sum(_axes(x, axes), keepdim, dtype=dtype or (x.dtype if x.dtype in _SMALL_INTEGERS else None))
+    return x.sum(_axes(x, axes), keepdim, dtype=dtype or (x.dtype if x.dtype in SMALL_INTEGERS else None))
 
 
 @rule("mean")
