@@ -3,7 +3,9 @@
 import torch
 import torch.nn.functional as F
 
+import workbench as wb
 from tests.converters.side_by_side import check_all
+from tests.support import assert_same, runner
 
 
 def test_float16_batch_norm_far_from_zero(backend):
@@ -17,3 +19,16 @@ def test_float16_batch_norm_far_from_zero(backend):
 
 def test_a_window_beyond_the_pooling_layer(backend):
     check_all({"mean": lambda x: F.adaptive_avg_pool2d(x, (1, 2))}, [torch.randn(1, 1, 400, 800)], backend)
+
+
+def test_float16_norms_keep_a_tiny_epsilon_and_round_once(backend):
+    weight, bias = torch.full([32], 1000).half(), torch.full([32], -1000).half()
+
+    def model(x):
+        return F.layer_norm(x, [32], weight, bias, 1e-12), F.group_norm(x, 1, weight, bias, 1e-12)
+
+    x = (torch.arange(32) % 2 + torch.rand(3, 32) / 100).half()
+    x[0] = 1
+    run, device = runner(wb.convert(model, x), backend)
+    exact = F.layer_norm(x.double(), [32], weight.double(), bias.double(), 1e-12).half()
+    assert_same(run(x.to(device)), (exact, exact), rtol=1e-3, atol=1e-3)

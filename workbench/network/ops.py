@@ -9,6 +9,7 @@ import torch
 
 from workbench.errors import Unsupported
 from workbench.graph import sizes
+from workbench.graph.program import HALVES
 from workbench.graph.sizes import Dim, Size, bounds
 from workbench.network import block
 from workbench.network.block import is_static
@@ -159,7 +160,7 @@ def _convolve(kind: str, inputs: Sequence[Any], shape: tuple[Dim, ...], *setting
     *per_axis, groups = settings
     if x.rank < weight.rank:  # the layer needs a batch axis
         return _convolve(kind, [x.unsqueeze(0), weight, bias], (1, *shape), *settings).squeeze(0)
-    if bias is not None and bias.constant is None:  # as a sum of its own, `runtime.fences` can guard it
+    if bias is not None and bias.constant is None:  # as a sum of its own, a fence can guard it
         shift: Tensor = bias.to(x.dtype).along(1, x.rank)
         return _convolve(kind, [x, weight, None], shape, *settings) + shift
     if x.rank == 3:  # and two spatial ones
@@ -191,11 +192,13 @@ def pool(kind: str, x: Tensor, window: Sequence[int], stride: Sequence[int], pad
 
 
 def normalize(x: Tensor, count: int, scale: Tensor, shift: Tensor, epsilon: float) -> Tensor:
-    """One Normalization layer over the last `count` axes. It takes its statistics in float32."""
-    if is_unrolled(sizes.product(x.shape[-count:])):
-        distance = x.widen() - x.mean(range(-count, 0), keepdim=True)
+    """One Normalization layer over the last `count` axes. In a half it would round `epsilon`, and its result thrice."""
+    if x.dtype in HALVES:
+        return normalize(x.widen(), count, scale, shift, epsilon).to(x.dtype)
+    if (length := sizes.product(x.shape[-count:])) == 1 or is_unrolled(length):  # over 1, the build can fail
+        distance = x - x.mean(range(-count, 0), keepdim=True)
         deviation = ((distance * distance).mean(range(-count, 0), keepdim=True) + epsilon).sqrt()
-        return (distance / deviation * scale.widen() + shift.widen()).to(x.dtype)
+        return distance / deviation * scale.widen() + shift.widen()
     inputs = [x, scale.to(x.dtype).with_rank(x.rank), shift.to(x.dtype).with_rank(x.rank)]
     return emit("Normalization", inputs, x.dtype, x.shape, axes=tuple(range(x.rank - count, x.rank)), epsilon=epsilon)
 
