@@ -48,6 +48,16 @@ def test_rearranging(backend):
     check_images(functions, backend, low=1)
 
 
+def test_functions_that_pytorch_would_trace_at_one_size(backend):
+    functions = {
+        "pool": lambda x: (F.max_pool1d(x[:, 0], 3, 2, 1), torch.nn.MaxPool1d(2, ceil_mode=True)(x[0])),
+        "take": lambda x: (x.take_along_dim(x[:, :1].argsort(2), 2), torch.take_along_dim(x, x.argmax()[None])),
+        "distances": lambda x: torch.cdist(x[:, 0], x[:, 1] + 9),
+        "grid": lambda x: (torch.linspace(-1, 0.3, x.shape[2]), torch.linspace(0, x.shape[2], steps=x.shape[0])),
+    }
+    check_images(functions, backend, low=4)
+
+
 def test_windows(backend):
     functions = {
         "max": lambda x: (F.max_pool2d(x, 3, 2, 1), F.max_pool2d(x, 2, 1, 1, 2, return_indices=True)),

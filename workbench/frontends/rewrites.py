@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from workbench.errors import InputError
-from workbench.frontends import comparison, recurrent, slices, source_lines
+from workbench.frontends import any_size, comparison, recurrent, slices, source_lines
 
 _DATA: Any = torch.Tensor.data
 
@@ -27,7 +27,7 @@ class Rewrites(torch.overrides.TorchFunctionMode):
             func = torch.Tensor.type_as  # or the graph would name a dtype, and keep it at another precision
         elif getattr(func, "__self__", None) is _DATA:
             return _data(*args)
-        return recurrent.stand_in(func, args)(*args, **(kwargs or {}))
+        return any_size.stand_in(recurrent.stand_in(func, args), args, kwargs)(*args, **(kwargs or {}))
 
 
 def _data(x: torch.Tensor, new: torch.Tensor | None = None) -> torch.Tensor | None:
