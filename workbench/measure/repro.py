@@ -24,6 +24,7 @@ from workbench.measure.transcript import Transcript
 from workbench.network import emulator, flavour
 from workbench.network.block import is_static
 from workbench.network.layers import HOST_LAYERS, Network, Value
+from workbench.runtime.fusion import guards
 from workbench.steps.step import Step
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def repro(c: Conversion, names: str | Sequence[str], path: str | os.PathLike[str
     exam = Examination(c, reference).judge()
     if exam.crash and not network.inputs.keys() <= exam.tensors.keys():
         raise InputError(f"An earlier step, {exam.crash[0].name}, cannot run. Write the script for that one.")
-    transcript = Transcript(network)
+    transcript = Transcript(guards.add(network))
     data = {
         "inputs": {name: exam.tensors[name].to(value.dtype) for name, value in network.inputs.items()},
         "weights": transcript.weights,

@@ -37,7 +37,7 @@ def is_rtx() -> bool:
 
 
 def reads_early() -> bool:
-    """Whether a plan needs `runtime.fences`. One that is built with no GPU may meet any."""
+    """Whether a plan is exposed to `runtime.fusion.races`. One that is built with no GPU may meet any."""
     return is_rtx() and (not torch.cuda.is_available() or torch.cuda.get_device_capability() >= (9, 0))
 
 

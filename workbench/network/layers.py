@@ -16,6 +16,7 @@ from workbench.network.shapes import symbol_values
 # These run in Python between two engines.
 HOST_LAYERS = frozenset({"PyTorch", "ReadSize"})
 PRODUCTS = ("MatrixMultiply", "Convolution", "Deconvolution")
+FUSABLE = ("ElementWise", "Activation", "Unary", "Cast", "Shuffle", "Slice", "Concatenation")  # onto one of those
 SMALL_CONSTANT = 64
 
 
@@ -116,10 +117,21 @@ class Network:
         return Network(kept[::-1], outputs)
 
     @cached_property
+    def makers(self) -> dict[str, Layer]:
+        return {value.name: layer for layer in self.layers for value in layer.outputs}
+
+    @cached_property
+    def readers(self) -> dict[str, list[Layer]]:
+        found: dict[str, list[Layer]] = {}
+        for layer in self.layers:
+            for value in layer.operands:
+                found.setdefault(value.name, []).append(layer)
+        return found
+
+    @cached_property
     def inputs(self) -> dict[str, Value]:
-        made = {value.name for layer in self.layers for value in layer.outputs}
         read = [*(value for layer in self.layers for value in layer.operands), *self.outputs.values()]
-        return {value.name: value for value in read if value.name not in made}
+        return {value.name: value for value in read if value.name not in self.makers}
 
 
 def engine_dtype(dtype: torch.dtype) -> torch.dtype:

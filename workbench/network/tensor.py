@@ -246,6 +246,8 @@ class Tensor(Value):
         if not (axes := self.axes(dims)):
             return self
         shape = tuple(1 if i in axes else size for i, size in enumerate(self.shape) if keepdim or i not in axes)
+        if all(self.shape[axis] == 1 for axis in axes):  # what follows the layer could be computed only in part
+            return self.reshape(shape)
         if len(axes) == 1 and is_unrolled(self.shape[axes[0]]):  # over two axes it is left alone
             x, axis = self, axes[0]
             if x.rank == MAX_RANK:  # make room for one more
@@ -296,7 +298,7 @@ class Tensor(Value):
         return totals.flatten(1).narrow(1, 0, length).reshape(self.shape)
 
     def softmax(self, dim: int) -> Tensor:
-        if self.rank and is_unrolled(self.shape[dim]):
+        if self.rank and (self.shape[dim] == 1 or is_unrolled(self.shape[dim])):
             x = self.widen()
             powers = (x - x.reduce("MAX", dim, keepdim=True)).exp()
             return (powers / powers.sum(dim, keepdim=True)).to(self.dtype)
@@ -502,6 +504,8 @@ def select(condition: Tensor, a: Operand, b: Operand) -> Tensor:
     inputs, shape = aligned(condition.to(torch.bool), as_tensor(a, dtype), as_tensor(b, dtype))
     if _truth(inputs[1]) is not None and _truth(inputs[1]) == _truth(inputs[2]):  # or the build fails
         return inputs[1].expand(shape)
+    if inputs[1].constant is None and inputs[1].shape == inputs[2].shape:  # if equal, TensorRT would not broadcast them
+        inputs[1] = inputs[1].expand(shape)
     return emit("Select", inputs, dtype, shape)
 
 
@@ -542,8 +546,9 @@ def matmul(a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
     shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-2 if transpose_b else -1])
     if a.shape[-1] == 0:
         return as_tensor(0, dtype).expand(shape)
-    # The layer takes no integers, and would answer a short product with a vector by slicing a padded one.
-    if not dtype.is_floating_point or (is_unrolled(a.shape[-1]) and 1 in shape[-2:]):
+    # The layer takes no integers. It pads a product with a vector and slices one position out, which can go wrong.
+    is_column = shape[-1] == 1 and a.shape[:-2] == shape[:-2]
+    if not dtype.is_floating_point or is_column or a.shape[-1] == 1 or (is_unrolled(a.shape[-1]) and 1 in shape[-2:]):
         a, b = (each.widen() if each.is_float else each for each in (a, b))
         return (a.unsqueeze(-2) * (b if transpose_b else b.transpose(-1, -2)).unsqueeze(-3)).reduce("SUM", -1)
     if is_unrolled(a.shape[-1]):  # zeros make it long enough

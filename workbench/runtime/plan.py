@@ -21,8 +21,9 @@ from workbench.graph import sizes
 from workbench.network import flavour, replay
 from workbench.network.block import is_static
 from workbench.network.layers import PRODUCTS, Constant, Layer, Network, Value
-from workbench.runtime import cache, fences, weights
+from workbench.runtime import cache, weights
 from workbench.runtime.empties import WhenEmpty
+from workbench.runtime.fusion import guards
 
 _WORTH_CACHING = 0.1  # seconds of building
 
@@ -38,26 +39,28 @@ class Plan:
     # Builds it again for a runtime that knows nothing of us: with `weights` inside, and no TF32 setting of ours.
     plain: Callable[[], Any] | None = None
     when_empty: WhenEmpty | None = None
+    key: str = ""  # in the cache
 
 
 Meanwhile = Callable[[Network], AbstractContextManager[object]]
 
 
 def build(network: Network, names: dict[str, str], meanwhile: Meanwhile = nullcontext) -> Plan:
-    """`names` gives some outputs a name other than their value's. `meanwhile` is entered while TensorRT builds."""
-    network = fences.add(network) if flavour.reads_early() else network
+    """Its outputs go by their values' names, and `names` renames some. `meanwhile` is entered while TensorRT builds."""
+    inputs, outputs = tuple(network.inputs.values()), tuple(network.outputs.values())
+    network = guards.add(network)
     light, outside = weights.separate(network)
     constants = (layer for layer in light.layers if layer.type == "Constant")
     inside = {layer.outputs[0].name: _on_host(layer.attributes["weights"].tensor) for layer in constants}
-    inputs, outputs = tuple(network.inputs.values()), tuple(network.outputs.values())
-    named = {names.get(value.name, value.name): value for value in outputs}
+    named = {names.get(name, name): value for name, value in network.outputs.items()}
 
     def plain() -> Any:
         return serialize(_holding(network, outside | inside), named, flavour.exact_fp32().suspended())
 
     held = _holding(light, inside)
-    data, when_empty = _cached(held, named, list(inside.values()), meanwhile), WhenEmpty.of(held)
-    return Plan(data, inputs, outputs, tuple(named), outside, _has_fp32_products(network), plain, when_empty)
+    key = _fingerprint(held, named, list(inside.values()))
+    data, when_empty = _cached(key, held, named, meanwhile), WhenEmpty.of(held)
+    return Plan(data, inputs, outputs, tuple(named), outside, _has_fp32_products(network), plain, when_empty, key)
 
 
 def _holding(network: Network, copies: dict[str, torch.Tensor]) -> Network:
@@ -91,8 +94,7 @@ def _on_host(constant: torch.Tensor) -> torch.Tensor:
     return constant.to("cpu", memory_format=torch.contiguous_format, copy=True)
 
 
-def _cached(network: Network, outputs: dict[str, Value], constants: list[torch.Tensor], meanwhile: Meanwhile) -> Any:
-    key = _fingerprint(network, outputs, constants)
+def _cached(key: str, network: Network, outputs: dict[str, Value], meanwhile: Meanwhile) -> Any:
     if (data := cache.read(key)) is None:
         with meanwhile(network):
             start = time.perf_counter()

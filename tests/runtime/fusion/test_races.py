@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 import workbench as wb
 from workbench.network import emulator, flavour
-from workbench.runtime import fences
+from workbench.runtime.fusion import guards
 
 
 class Wired(nn.Module):
@@ -45,7 +45,7 @@ def converted(wiring, kind, precision="fp16", dynamic=None):
 
 
 def added(network):
-    return len(fences.add(network).layers) - len(network.layers)
+    return sum("early_reads" in layer.name for layer in guards.add(network).layers)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -79,7 +79,7 @@ def test_inputs_biases_and_loops_are_guarded_too():
     assert added(wb.convert(lambda x: x + F.conv2d(x, w), x).network)
     assert added(wb.convert(lambda x, bias: F.conv2d(x, w, bias), (x, torch.randn(8))).network)
     network = wb.convert(nn.RNN(8, 8).eval(), x[0], {"input": {0: (1, 8, 99)}}).network
-    before, after = (next(each for each in n.layers if each.type == "Loop") for n in (network, fences.add(network)))
+    before, after = (next(each for each in n.layers if each.type == "Loop") for n in (network, guards.add(network)))
     assert len(after.attributes["body"].network.layers) > len(before.attributes["body"].network.layers)
 
 
@@ -87,7 +87,7 @@ def test_a_fence_changes_no_value():
     w, x = torch.eye(8), torch.randn(4, 8)
     x[0, 0], x[1, 1] = torch.nan, torch.inf
     network = wb.convert(lambda x: x * (x @ w), x).network
-    plain, fenced = (emulator.run(each, {"x": x}, x.device) for each in (network, fences.add(network)))
+    plain, fenced = (emulator.run(each, {"x": x}, x.device) for each in (network, guards.add(network)))
     torch.testing.assert_close(fenced, plain, rtol=0, atol=0, equal_nan=True)
 
 

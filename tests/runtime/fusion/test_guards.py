@@ -1,0 +1,94 @@
+"""Programs that TensorRT for RTX fuses wrongly unless they are guarded. Only a GPU shows their values."""
+
+import pytest
+import torch
+import transformers as t
+from torch.nn import functional as F
+
+import workbench as wb
+from tests.support import assert_same, moved, runner
+from workbench.network import emulator, flavour
+from workbench.runtime.fusion import guards
+
+WEIGHT = torch.randint(-2, 3, (32, 32), generator=torch.Generator().manual_seed(0)) / 4
+
+
+def rotated(x):
+    return torch.cat([-x[..., 8:], x[..., :8]], -1)
+
+
+# For each guard's name, functions and the shapes of their inputs. A leading size of 4 may be dynamic.
+GUARDED = {
+    "second_casts": [
+        (lambda x: (x @ WEIGHT.to(x)).half().float(), [(4, 24, 32)]),
+        (lambda x: (x @ WEIGHT.to(x)).int().float(), [(4, 24, 32)]),
+        (lambda x: F.linear(x, WEIGHT.to(x), WEIGHT[0].to(x)).half().float() @ WEIGHT.to(x), [(64, 32)]),
+        (lambda x: ((x @ x.mT).half() * 1).float(), [(4, 16, 32)]),
+    ],
+    "rereads": [
+        (lambda x: F.rms_norm(x - rotated(x), [16]), [(4, 5, 16)]),
+        (lambda x: F.layer_norm(x + F.pad(x, (0, 0, 1, -1)), [16]), [(4, 8, 16)]),
+        (lambda x: (x * rotated(x)).softmax(0), [(4, 16)]),
+        (lambda x: ((y := x * 2) * y.mT).sum(2), [(4, 8, 1)]),
+        (lambda x: F.scaled_dot_product_attention(x, x, x), [(8, 1)]),
+    ],
+    "broadcasts": [
+        (lambda x, y: x.softmax(-1) * y, [(4, 1, 16), (4, 8, 16)]),
+        (lambda x, y: F.layer_norm(x, [16]) + y, [(4, 1, 16), (4, 8, 16)]),
+        (lambda x, y: y - x.logsumexp(-1, True), [(4, 8, 16), (4, 8, 50)]),
+        (lambda x, y: y - x.logsumexp(-1), [(16,), (50,)]),
+    ],
+    "cast_twice": [
+        (lambda x: ((y := x.half()[:, [1, 1, 0]]).float().sum(1), y.mT.float().sum(1)), [(4, 2, 8)]),
+    ],
+    "scalar_biases": [
+        (lambda x: F.conv1d(x, WEIGHT[:5, :8, None].to(x)) + 0.25, [(4, 8, 6)]),
+    ],
+    "result": [
+        (lambda x: ((y := x.flatten(1)), y.relu().topk(3).values), [(4, 8, 64)]),
+        (lambda x: ((y := x * 2), y.flatten().view(y.shape)), [(4, 8)]),
+        (lambda x: ((y := x.argmax(2, True).half()[:, [0, 1, 1]]), y.float().half()), [(4, 8, 3)]),
+    ],
+}
+# Converters write these so that they need no guard.
+AVOIDED = [
+    (lambda x: F.scaled_dot_product_attention(x, x, x), [(4, 1, 8)]),
+    (lambda x, y: torch.where(y > 0, view := x.unsqueeze(2), view), [(3, 3, 6, 8), (3, 3, 6, 8)]),
+    (lambda x: F.group_norm(x, 8), [(4, 8)]),
+]
+
+
+def inputs_for(shapes, batch=4):
+    """Eighths, whose products here are exact in float16."""
+    return [torch.randint(-8, 9, [batch if shape[0] == 4 else shape[0], *shape[1:]]) / 8 for shape in shapes]
+
+
+@pytest.mark.parametrize("name", GUARDED)
+def test_each_gets_its_guard(name):
+    for function, shapes in GUARDED[name]:
+        network = wb.convert(function, tuple(inputs_for(shapes))).network
+        assert any(name in layer.name for layer in guards.add(network).layers)
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize("cases", [*GUARDED.values(), AVOIDED], ids=[*GUARDED, "avoided"])
+def test_values(backend, cases, is_dynamic):
+    def side_by_side(inputs):
+        return [function(*given) for (function, _), given in zip(cases, inputs, strict=True)]
+
+    ranges = [[{0: (2, 4, 9)} if shape[0] == 4 else {} for shape in shapes] for _, shapes in cases]
+    examples = [inputs_for(shapes) for _, shapes in cases]
+    conversion = wb.convert(side_by_side, (examples,), {"inputs": ranges} if is_dynamic else None)
+    run, device = runner(conversion, backend)
+    inputs = [inputs_for(shapes, 7 if is_dynamic else 4) for _, shapes in cases]
+    assert_same(run(moved(inputs, device)), side_by_side(inputs), rtol=1e-4, atol=1e-4)
+    guarded = guards.add(conversion.network)
+    ours, theirs = (emulator.run(each, conversion.program.examples) for each in (guarded, conversion.network))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def test_a_transformer_gets_only_the_fences_that_make_it_faster():
+    model = t.BertModel(t.BertConfig(num_hidden_layers=2, vocab_size=9), add_pooling_layer=False).eval().half()
+    network = wb.convert(model, torch.zeros(2, 16, dtype=torch.int64)).network
+    added = {layer.step for layer in guards.add(network).layers if layer.outputs[0].name not in network.makers}
+    assert added == ({"gelu", "gelu_1"} if flavour.reads_early() else set())

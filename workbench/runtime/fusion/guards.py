@@ -1,0 +1,95 @@
+"""Puts a guard on each operand that a rule names."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Set
+from dataclasses import replace
+
+import torch
+
+from workbench.graph.sizes import Size, Symbol
+from workbench.network import flavour, ops
+from workbench.network.block import Block, size_sources
+from workbench.network.layers import Layer, Network, Value
+from workbench.network.tensor import Tensor
+from workbench.runtime.fusion import failures, products, races, reductions
+
+# From a network and the names of its constants, the operands of each layer that need a guard.
+Rule = Callable[[Network, Set[str]], Mapping[Layer, Set[str]]]
+Guard = Callable[[Tensor], Tensor]
+
+
+def add(network: Network) -> Network:
+    rules: list[tuple[Rule, Guard]] = []
+    if flavour.is_rtx():
+        rules += [(products.second_casts, _fence), (reductions.rereads, _gather), (reductions.broadcasts, _gather)]
+        rules += [(failures.cast_twice, _fence), (failures.scalar_biases, _fence)]
+    if flavour.reads_early():
+        rules += [(products.slow_activations, _fence), (races.early_reads, _fence)]
+    for rule, guard in rules:
+        network = _apply(rule, guard, network, frozenset())
+    return _with_own_results(network) if flavour.is_rtx() else network
+
+
+def _fence(x: Tensor) -> Tensor:
+    """NaN in place of NaN. TensorRT neither sees through that nor fuses it onto a product."""
+    return ops.where(x.isnan(), math.nan, x)
+
+
+def _gather(x: Tensor) -> Tensor:
+    """Every position of an axis, in order. A kernel then computes `x` afresh at each. Outer axes cost least."""
+    if not x.rank:
+        return _gather(x.unsqueeze(0)).squeeze(0)
+    axis = next((axis for axis, size in enumerate(x.shape) if size != 1), 0)
+    return x.take(axis, ops.arange(x.shape[axis], torch.int32))
+
+
+def _apply(rule: Rule, guard: Guard, network: Network, outer_constants: Set[str]) -> Network:
+    constants = set(outer_constants)
+    for layer in network.layers:
+        if all(value.name in constants for value in layer.operands):
+            constants.update(value.name for value in layer.outputs)
+    wanted = rule(network, constants)
+    layers: list[Layer] = []
+    for layer in network.layers:
+        if names := wanted.get(layer):
+            inputs = list(layer.inputs)
+            for position, value in enumerate(inputs):
+                if value is not None and value.name in names:
+                    made, inputs[position] = _guarded(guard, value, f"{layer.name}/{rule.__name__}{position}")
+                    layers += [replace(each, step=layer.step) for each in made]
+            layer = replace(layer, inputs=tuple(inputs))
+        if layer.type == "Loop":
+            body = layer.attributes["body"]
+            body = replace(body, network=_apply(rule, guard, body.network, constants))
+            layer = replace(layer, attributes=layer.attributes | {"body": body})
+        layers.append(layer)
+    return Network(layers, network.outputs)
+
+
+def _with_own_results(network: Network) -> Network:
+    """TensorRT may leave a result unwritten that is only a view of an input, or equal to another result."""
+    origins: dict[str, str] = {}
+    for layer in network.layers:
+        if layer.type in ("Shuffle", "Cast"):
+            origins[layer.outputs[0].name] = origins.get(source := layer.operands[0].name, source)
+    layers, outputs, seen = list(network.layers), dict(network.outputs), set()
+    for name, value in network.outputs.items():
+        origin = origins.get(value.name, value.name)
+        is_read_view = origin in network.inputs and origin != value.name and value.name in network.readers
+        if is_read_view or (origin, value.dtype, value.shape) in seen:
+            maker = network.makers.get(value.name)
+            made, outputs[name] = _guarded(_gather, value, f"{name}/result")
+            layers += [replace(each, step=maker.step if maker else "") for each in made]
+        seen.add((origin, value.dtype, value.shape))
+    return Network(layers, outputs)
+
+
+def _guarded(guard: Guard, value: Value, name: str) -> tuple[list[Layer], Value]:
+    """Dynamic sizes are read from `value` itself, whatever their formulas."""
+    shape = [Symbol(f"axis{i}", 1, 1, 2).size if isinstance(size, Size) else size for i, size in enumerate(value.shape)]
+    x = Tensor(value.name, value.dtype, tuple(shape))
+    with Block(name, size_sources(x)).active() as block:
+        result = x if 0 in shape else guard(x)
+    return block.layers, replace(value, name=result.name)
