@@ -17,7 +17,7 @@ from workbench.converters.registry import EVERYWHERE, Function, Registry
 from workbench.errors import ConversionError, InputError, UnknownName, Unsupported
 from workbench.frontends import sources
 from workbench.graph.program import Program, op_name, origin
-from workbench.measure import diagnosis, measurement, repair, repro, sweep
+from workbench.measure import diagnosis, measurement, repair, repro, sweep, trial
 from workbench.network import emulator, flavour
 from workbench.network.layers import Network
 from workbench.network.tensor import Tensor
@@ -162,8 +162,8 @@ class Conversion:
             results = {name: result.clone() for name, result in emulator.run(network, tensors, device).items()}
         return signature.finish(fill(self._outputs(), results, sizes), tensors)
 
-    def build(self) -> Engine:
-        """The TensorRT engine. It builds with no GPU, and runs on one."""
+    def build(self, *, check: bool = True) -> Engine:
+        """The TensorRT engine. It builds with no GPU. With one, `check` holds it to the emulator on the examples."""
         network = self.network
         if self._engine is None:
             try:
@@ -176,6 +176,8 @@ class Conversion:
                     ) from None
                 step = self[error.step or ""]
                 raise ConversionError(f"{error}\n  in {step.name} = {step.op}\n  at {step.source}", step.name) from None
+        if check:
+            trial.require_right(self.program, network, self._engine.pipeline)
         return Engine(self._engine.signature, self._engine.pipeline, self._engine.outputs)
 
     @property

@@ -98,7 +98,7 @@ def _on_gpu(
         except (ConversionError, EngineError) as refusal:
             if budgets.is_exhausted(refusal):
                 raise
-            c.build()  # if the plain engine fails too, that is the news
+            c.build(check=False)  # if the plain engine fails too, that is the news
             data, tapped, expected = _emulate(c, reference, tell)
             data["notes"].append(f"The errors are emulated, since an engine with every op tapped fails. {refusal}")
         data["device"], total = torch.cuda.get_device_name(device), 2 * len(data["ops"]) + 1

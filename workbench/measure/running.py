@@ -83,7 +83,7 @@ class Engines:
         """The conversion's own engine, loaded apart from any that the user holds. With no GPU it is only built."""
 
         def load() -> Pipeline:
-            built = self.conversion.build().pipeline
+            built = self.conversion.build(check=False).pipeline
             return self._loaded(Pipeline(built.stages, built.outputs, built.family))
 
         return self._pool.submit(load)

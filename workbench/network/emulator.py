@@ -18,23 +18,28 @@ from workbench.network.layers import HOST_LAYERS, Constant, Layer, Network
 
 T = torch.Tensor
 Meaning = TypeVar("Meaning", bound=Callable[..., Any])
+Evaluate = Callable[[str, Sequence[T | None], Mapping[str, Any]], list[T]]
 MEANINGS: dict[str, Callable[..., Any]] = {}
 # These compute in float32 and round once. The rest only move or compare values.
-_ARITHMETIC = {"ElementWise", "Unary", "Activation", "Reduce", "Cumulative", "SoftMax", "MatrixMultiply", "Pooling"}
-_ARITHMETIC |= {"Convolution", "Deconvolution", "Normalization", "Resize", "GridSample"}
+ARITHMETIC = {"ElementWise", "Unary", "Activation", "Reduce", "Cumulative", "SoftMax", "MatrixMultiply", "Pooling"}
+ARITHMETIC |= {"Convolution", "Deconvolution", "Normalization", "Resize", "GridSample"}
 _LARGEST = torch.finfo(torch.float32).max
 
 
-def run(network: Network, inputs: Mapping[str, T], device: torch.device | str = "cpu") -> dict[str, T]:
-    """The network's outputs by name."""
+def run(
+    network: Network, inputs: Mapping[str, T], device: torch.device | str = "cpu", by: Evaluate | None = None
+) -> dict[str, T]:
+    """The network's outputs by name. `by` takes the place of `evaluate`."""
     wanted = {value.name for value in network.outputs.values()}
     found = {name: inputs[name].to(device, value.dtype) for name, value in network.inputs.items() if name in wanted}
-    for layer, results in walk(network, inputs, device):
+    for layer, results in walk(network, inputs, device, by):
         found |= {v.name: result for v, result in zip(layer.outputs, results, strict=True) if v.name in wanted}
     return {name: found[value.name] for name, value in network.outputs.items()}
 
 
-def walk(network: Network, inputs: Mapping[str, T], device: torch.device | str) -> Iterator[tuple[Layer, list[T]]]:
+def walk(
+    network: Network, inputs: Mapping[str, T], device: torch.device | str, by: Evaluate | None = None
+) -> Iterator[tuple[Layer, list[T]]]:
     """Each layer with its results. A tensor is dropped after its last use."""
     values = {name: inputs[name].detach().to(device, value.dtype) for name, value in network.inputs.items()}
     uses = Counter(value.name for layer in network.layers for value in layer.operands)
@@ -44,7 +49,7 @@ def walk(network: Network, inputs: Mapping[str, T], device: torch.device | str) 
             results = host.run(layer, given, torch.device(device))
         else:
             try:
-                results = [result.to(device) for result in evaluate(layer.type, given, layer.attributes)]
+                results = [result.to(device) for result in (by or evaluate)(layer.type, given, layer.attributes)]
             except (NotImplementedError, TypeError) as error:
                 raise EngineError(f"The emulator does not know layer {layer.name}, {layer}: {error}") from error
             except (IndexError, RuntimeError) as error:
@@ -62,7 +67,7 @@ def walk(network: Network, inputs: Mapping[str, T], device: torch.device | str) 
 def evaluate(kind: str, inputs: Sequence[T | None], attributes: Mapping[str, Any]) -> list[T]:
     """One layer's results."""
     half = next((x.dtype for x in inputs if x is not None and x.dtype in HALVES), None)
-    if half and kind in _ARITHMETIC:
+    if half and kind in ARITHMETIC:
         wide = evaluate(kind, [x.float() if x is not None and x.dtype is half else x for x in inputs], attributes)
         return [x.to(half) if x.is_floating_point() else x for x in wide]
     with without_autocast():

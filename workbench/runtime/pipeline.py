@@ -53,17 +53,21 @@ class Pipeline:
         """`device` has an index, and the inputs are on it."""
         values = dict(inputs)
         for stage in self.stages:
-            if isinstance(stage, Plan):
-                given = [x if (x := values[v.name]).dtype is v.dtype else x.to(v.dtype) for v in stage.inputs]
-                if stage.when_empty and stage.when_empty.applies(stage.inputs, given):
-                    results = stage.when_empty.run(values | stage.weights, stage.outputs, device)
-                else:
-                    results = self.runner(stage, device)(given)
-            else:
-                results = host.run(stage, [values[v.name].to(v.dtype) for v in stage.operands], device)
-            for value, result in zip(stage.outputs, results, strict=True):
-                values[value.name] = result
+            self.run_stage(stage, values, device)
         return {
             name: values[value].detach().clone() if name in self._copied else values[value]
             for name, value in self.outputs.items()
         }
+
+    def run_stage(self, stage: Plan | Layer, values: dict[str, torch.Tensor], device: torch.device) -> None:
+        """Adds its results to `values`."""
+        if isinstance(stage, Plan):
+            given = [x if (x := values[v.name]).dtype is v.dtype else x.to(v.dtype) for v in stage.inputs]
+            if stage.when_empty and stage.when_empty.applies(stage.inputs, given):
+                results = stage.when_empty.run(values | stage.weights, stage.outputs, device)
+            else:
+                results = self.runner(stage, device)(given)
+        else:
+            results = host.run(stage, [values[v.name].to(v.dtype) for v in stage.operands], device)
+        for value, result in zip(stage.outputs, results, strict=True):
+            values[value.name] = result
