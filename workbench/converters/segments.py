@@ -20,7 +20,7 @@ COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 # Up to this many comparisons of each place with each index, one fused kernel beats sorting.
 _DENSE_LIMIT = 1 << 22
-_BLOCK = 16
+_BLOCK = 4  # a kernel reads each row this many times
 
 
 def overwrite(x: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
@@ -46,7 +46,8 @@ def combine_rows(count: Dim, index: Tensor, rows: Tensor, how: str, is_sorted: b
         return mine.amax(1) if how == "amax" else mine.amin(1) if how == "amin" else mine.reduce(how.upper(), 1)
     if not is_sorted:
         index, order = sort_indices(index)
-        rows = rows.take(0, (order + ops.arange(index.shape[0]).along(0, 2) * index.shape[1]).flatten())
+        order = order + ops.arange(index.shape[0]).along(0, 2) * index.shape[1]
+        index, rows = _stored(index, count), rows.take(0, _stored(order, order.numel))
     index = index.flatten()
     running = _running(index.unsqueeze(1), rows, COMBINE[how])
     # The last row of each run holds its total. The others are sent to a spare place.
@@ -54,6 +55,12 @@ def combine_rows(count: Dim, index: Tensor, rows: Tensor, how: str, is_sorted: b
     places, rank = ops.where(is_last, index, count), ops.arange(index.numel, index_dtype(index.numel))
     last = overwrite(ops.full([count + 1], -1, rank.dtype), 0, places, rank).narrow(0, 0, count)
     return ops.where(last.unsqueeze(1) < 0, neutral, running.take(0, ops.maximum(last, 0)))
+
+
+def _stored(index: Tensor, limit: Dim) -> Tensor:
+    """As a vector in memory. TensorRT would otherwise work each index out again for every element of its row."""
+    places = ops.arange(index.numel, index_dtype(index.numel))
+    return overwrite(ops.full(places.shape, 0, index_dtype(limit)), 0, places, index.flatten())
 
 
 def _running(keys: Tensor, rows: Tensor, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
