@@ -58,6 +58,12 @@ def test_padding_and_transposes(backend, layer, shape):
     check(layer(), torch.randn(shape), backend)
 
 
+@pytest.mark.parametrize(("shape", "kernel", "padding"), [((9, 2), 1, 1), ((1,), 1, 0), ((5, 1), 3, 1)])
+def test_a_strided_transpose_that_ends_in_one_element(backend, shape, kernel, padding):
+    layer = getattr(torch.nn, f"ConvTranspose{len(shape)}d")(8, 32, kernel, 2, padding).half()
+    check(layer, torch.randn(7, 8, *shape).half(), backend, rtol=2e-3, atol=2e-3)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("shape", "kernel", "settings"),

@@ -59,7 +59,7 @@ def test_building_leaves_the_first_call_nothing_to_compile(monkeypatch):
         return context, kernels
 
     c = bert(9)
-    engine = c.build()
+    engine = c.build(check=False)
     monkeypatch.setattr(flavour, "new_context", watched)
     torch.testing.assert_close(engine(ids)[0], c.emulate(ids)[0], rtol=0, atol=0.02)
     assert sizes[-1][0] == sizes[-1][1]

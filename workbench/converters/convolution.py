@@ -52,9 +52,10 @@ def conv_transpose(
     )
     if x.dtype is torch.bfloat16:  # the layer has no kernel for it
         return _as_convolution(_spread(x, stride), weight, bias, padding, extra, groups, dilation)
-    if max(stride) > 1 and max(dilation) > 1:  # the layer takes only one of the two
-        x, stride = _spread(x, stride), [1] * len(stride)
     after = [crop - more for crop, more in zip(padding, extra, strict=True)]
+    ends_in_one = 1 in ops.deconvolved_size(x, weight, stride, padding, after, dilation)
+    if max(stride) > 1 and (max(dilation) > 1 or ends_in_one):  # the layer has no kernel for a stride with these
+        x, stride = _spread(x, stride), [1] * len(stride)
     if min(after) >= 0:
         return ops.deconvolution(x, weight, bias, stride, padding, after, dilation, groups)
     y = ops.deconvolution(x, weight, None, stride, padding, [0] * len(after), dilation, groups)

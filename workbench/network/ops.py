@@ -149,10 +149,16 @@ def deconvolution(
     groups: int,
 ) -> Tensor:
     """A transposed convolution, cropped by `before` and `after` on each spatial axis."""
-    spans = zip(x.shape[2 - weight.rank :], weight.shape[2:], stride, before, after, dilation, strict=True)
-    spatial = [(size - 1) * step + gap * (kernel - 1) + 1 - a - b for size, kernel, step, a, b, gap in spans]
+    spatial = deconvolved_size(x, weight, stride, before, after, dilation)
     shape = (*x.shape[: 1 - weight.rank], weight.shape[1] * groups, *spatial)
     return _convolve("Deconvolution", [x, weight, bias], shape, stride, before, after, dilation, groups)
+
+
+def deconvolved_size(
+    x: Tensor, weight: Tensor, stride: Sequence[int], before: Sequence[int], after: Sequence[int], gaps: Sequence[int]
+) -> list[Dim]:
+    spans = zip(x.shape[2 - weight.rank :], weight.shape[2:], stride, before, after, gaps, strict=True)
+    return [(size - 1) * step + gap * (kernel - 1) + 1 - a - b for size, kernel, step, a, b, gap in spans]
 
 
 def _convolve(kind: str, inputs: Sequence[Any], shape: tuple[Dim, ...], *settings: Any) -> Tensor:
