@@ -34,7 +34,7 @@ _EXACT |= {"ABS", "NEG", "SIGN", "FLOOR", "CEIL", "ROUND"}
 def require_right(program: Program, network: Network, pipeline: Pipeline) -> None:
     """Raises `ConversionError` for a wrong engine. With no GPU, or after an earlier trial, it does nothing."""
     key = cache.key("trial", [plan.key for plan in pipeline.plans])
-    if (device := running.gpu(program)) is None or cache.read(key) is not None:
+    if (device := running.gpu(program)) is None or pipeline.is_tried or cache.read(key) is not None:
         return
     faults: dict[str, float] = {}
     try:
@@ -42,10 +42,14 @@ def require_right(program: Program, network: Network, pipeline: Pipeline) -> Non
             values = {name: x.to(device) for name, x in program.examples.items()}
             for part, stage in zip(partition(network), pipeline.stages, strict=True):
                 expected = emulator.run(part, values, device) if isinstance(part, Network) else {}
+                torch.cuda.empty_cache()  # TensorRT cannot use what PyTorch keeps
                 pipeline.run_stage(stage, values, device)
                 faults |= unexplained(part, values, expected, device) if isinstance(part, Network) else {}
     except (WorkbenchError, RuntimeError):
-        return  # what is too large to emulate stays untried, and a call reports its own errors
+        if not faults:  # what is too large to emulate stays untried, and a call reports its own errors
+            return
+    finally:
+        torch.cuda.empty_cache()
     if faults:
         worst = max(faults, key=faults.__getitem__)
         raise ConversionError(
@@ -53,6 +57,7 @@ def require_right(program: Program, network: Network, pipeline: Pipeline) -> Non
             f"{network.makers[worst].step} is off by {amount(faults[worst])}.\n"
             "c.diagnose() finds the ops that are fused wrongly, and c.build(check=False) gives the engine as it is."
         )
+    pipeline.is_tried = True
     cache.write(key, b"")
 
 

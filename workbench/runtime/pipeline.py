@@ -21,6 +21,7 @@ class Pipeline:
         self.stages = stages
         self.outputs = outputs  # the name of the value behind each
         self.family = family
+        self.is_tried = False  # on the examples, and found right
         self._runners: dict[tuple[Plan, torch.device], Runner] = {}
         self._lock = threading.Lock()
         made = {value.name for stage in stages if isinstance(stage, Plan) for value in stage.outputs}
