@@ -11,6 +11,7 @@ from workbench.network import emulator, flavour
 from workbench.runtime.fusion import guards
 
 WEIGHT = torch.randint(-2, 3, (32, 32), generator=torch.Generator().manual_seed(0)) / 4
+KERNEL = WEIGHT[:2, :3, None].half()
 
 
 def rotated(x):
@@ -38,8 +39,9 @@ GUARDED = {
         (lambda x, y: y - x.logsumexp(-1, True), [(4, 8, 16), (4, 8, 50)]),
         (lambda x, y: y - x.logsumexp(-1), [(16,), (50,)]),
     ],
-    "cast_twice": [
+    "shared_gathers": [
         (lambda x: ((y := x.half()[:, [1, 1, 0]]).float().sum(1), y.mT.float().sum(1)), [(4, 2, 8)]),
+        (lambda x: (F.conv1d(y := x.half()[:, [1, 0, 2]], KERNEL), y.movedim(-1, 0).float() * 2), [(4, 3, 16)]),
     ],
     "scalar_biases": [
         (lambda x: F.conv1d(x, WEIGHT[:5, :8, None].to(x)) + 0.25, [(4, 8, 6)]),

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Set
 
 from workbench.graph.program import HALVES
-from workbench.network.layers import Layer, Network, Value
+from workbench.network.layers import Layer, Network
 
 _MOVES = ("Shuffle", "Slice", "Concatenation")
 
 
-def cast_twice(network: Network, _: Set[str]) -> dict[Layer, set[str]]:
-    """TensorRT moves a cast ahead of the Gather that feeds it, and can stumble over a second one."""
-
-    def casts(value: Value) -> int:
-        readers = network.readers.get(value.name, ())
-        return sum(casts(each.outputs[0]) if each.type in _MOVES else each.type == "Cast" for each in readers)
-
+def shared_gathers(network: Network, _: Set[str]) -> dict[Layer, set[str]]:
+    """TensorRT moves a cast ahead of the Gather that feeds it. If that has another use, it can fail or crash."""
+    cast: set[str] = set()
+    uses: Counter[str] = Counter()  # counted up to 2, looking through the layers that only move values
+    for layer in reversed(network.layers):
+        result, moves = layer.outputs[0].name, layer.type in _MOVES
+        for value in layer.operands:
+            uses[value.name] += min(uses[result], 2) if moves else 1
+            if layer.type == "Cast" or (moves and result in cast):
+                cast.add(value.name)
     gathered = (layer.outputs[0] for layer in network.layers if layer.type == "Gather")
-    risky = {value.name for value in gathered if value.dtype in HALVES and casts(value) > 1}
+    risky = {value.name for value in gathered if value.dtype in HALVES and uses[value.name] > 1} & cast
     return {reader: risky for name in risky for reader in network.readers[name]}
 
 

@@ -24,7 +24,7 @@ def add(network: Network) -> Network:
     rules: list[tuple[Rule, Guard]] = []
     if flavour.is_rtx():
         rules += [(products.second_casts, _fence), (reductions.rereads, _gather), (reductions.broadcasts, _gather)]
-        rules += [(failures.cast_twice, _fence), (failures.scalar_biases, _fence)]
+        rules += [(failures.shared_gathers, _fence), (failures.scalar_biases, _fence)]
     if flavour.reads_early():
         rules += [(products.slow_activations, _fence), (races.early_reads, _fence)]
     for rule, guard in rules:

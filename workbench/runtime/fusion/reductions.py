@@ -19,13 +19,14 @@ _REDUCTIONS = ("Reduce", "SoftMax", "Normalization", "TopK", "Cumulative", "Pool
 
 def rereads(network: Network, constants: Set[str]) -> dict[Layer, set[str]]:
     """Ahead of a reduction, `x + shifted(x)` would be `x + x`. Sets of values are integers, with a bit for each."""
-    bits = {name: 1 << position for position, name in enumerate(_ahead_of_reductions(network) - constants)}
-    sources: dict[str, int] = defaultdict(int, bits)  # the values that one kernel may compute a value from
-    shifts: dict[str, set[str]] = defaultdict(set)  # those among them whose elements were moved
+    reduced = _ahead_of_reductions(network) - constants
+    shared = {name: 1 << i for i, name in enumerate(name for name in reduced if len(network.readers[name]) > 1)}
+    sources: dict[str, int] = defaultdict(int, shared)  # those of them that one kernel may compute a value from
+    shifts: dict[str, set[str]] = defaultdict(set)  # the values on the way whose elements were moved
     risky: set[str] = set()
     for layer in network.layers:
         name, operands = layer.outputs[0].name, [value.name for value in layer.operands]
-        if name not in bits or layer.type not in _IN_KERNEL:
+        if name not in reduced or layer.type not in _IN_KERNEL:
             continue
         for operand in operands:
             sources[name] |= sources[operand]
@@ -33,7 +34,7 @@ def rereads(network: Network, constants: Set[str]) -> dict[Layer, set[str]]:
         for shift in shifts[name] if layer.type in _COMBINING else ():
             if any(sources[shift] & sources[each] for each in operands if shift not in shifts[each]):
                 risky.add(shift)
-        if _shifts(layer):
+        if sources[name] and _shifts(layer):
             shifts[name].add(name)
     return {reader: risky for name in risky for reader in network.readers[name]}
 
