@@ -1,5 +1,7 @@
 """Layers at values and sizes far from the usual."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 
@@ -32,3 +34,14 @@ def test_float16_norms_keep_a_tiny_epsilon_and_round_once(backend):
     run, device = runner(wb.convert(model, x), backend)
     exact = F.layer_norm(x.double(), [32], weight.double(), bias.double(), 1e-12).half()
     assert_same(run(x.to(device)), (exact, exact), rtol=1e-3, atol=1e-3)
+
+
+def test_the_nearest_pixel_halfway_between_two(backend):
+    steps = torch.arange(-40, 41) / 16
+    grid = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), -1)[None]
+    functions = {
+        f"{padding} {corners}": partial(F.grid_sample, mode="nearest", padding_mode=padding, align_corners=corners)
+        for padding in ("zeros", "border", "reflection")
+        for corners in (False, True)
+    }
+    check_all(functions, [torch.randn(1, 2, 5, 8), grid], backend, rtol=0, atol=0)

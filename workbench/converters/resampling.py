@@ -150,11 +150,11 @@ _register("_upsample_bicubic2d_aa", functools.partial(antialiased, radius=2))
 @converter("aten.grid_sampler.default", "aten.grid_sampler_2d.default")
 def grid_sample(x: Tensor, grid: Tensor, interpolation: int, padding: int, align_corners: bool) -> Tensor:
     """In float32, since a half cannot tell the pixels of a large image apart."""
-    if x.rank != 4:
-        return grid_sample_volume(x, grid, interpolation, padding, align_corners)
+    if x.rank != 4 or interpolation == 1:  # halfway between two pixels, the layer can find the other one nearest
+        return gathered_grid_sample(x, grid, interpolation, padding, align_corners)
     shape = (*x.shape[:2], *grid.shape[1:3])
     modes = {
-        "interpolation_mode": ("LINEAR", "NEAREST", "CUBIC")[interpolation],
+        "interpolation_mode": "CUBIC" if interpolation else "LINEAR",
         "sample_mode": ("FILL", "CLAMP", "REFLECT")[padding],
     }
     return emit("GridSample", [x.widen(), grid.widen()], torch.float32, shape, **modes, align_corners=align_corners)
@@ -174,15 +174,15 @@ def _grid_taps(at: Tensor, size: Dim, interpolation: int, padding: int, align_co
 
 
 @converter("aten.grid_sampler_3d.default")
-def grid_sample_volume(x: Tensor, grid: Tensor, interpolation: int, padding: int, align_corners: bool) -> Tensor:
-    """Standard TensorRT's layer takes only images, so the eight neighbours of each point are gathered."""
-    points = grid.widen().flatten(1, 3)
+def gathered_grid_sample(x: Tensor, grid: Tensor, interpolation: int, padding: int, align_corners: bool) -> Tensor:
+    """Gathers the neighbours of each point. Standard TensorRT's layer takes only images."""
+    points = grid.widen().flatten(1, -2)
     flat, weights = as_tensor([0], index_dtype(product(x.shape[2:]))), as_tensor([1.0])
-    for size, coordinate in zip(x.shape[2:], (2, 1, 0), strict=True):
+    for size, coordinate in zip(x.shape[2:], reversed(range(x.rank - 2)), strict=True):
         at, share = _grid_taps(points[..., coordinate, None], size, interpolation, padding, align_corners)
         flat = (flat[..., None] * size + at[..., None, :]).flatten(-2)
         weights = (weights[..., None] * share[..., None, :]).flatten(-2)
     index = flat.flatten(1)[:, None].expand([-1, x.shape[1], -1])
     corners = x.flatten(2).gather(2, index).reshape([*x.shape[:2], *flat.shape[1:]])
     shares = ops.where(weights[:, None] == 0, 0, corners * weights[:, None])  # a NaN at the edge stays inside
-    return shares.sum(-1).reshape([*x.shape[:2], *grid.shape[1:4]])
+    return shares.sum(-1).reshape([*x.shape[:2], *grid.shape[1:-1]])
