@@ -89,6 +89,15 @@ def test_values(backend, cases, is_dynamic):
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
+def test_squeeze_and_excitation_stays_fused():
+    def model(x):
+        y = F.silu(F.conv1d(x, KERNEL))
+        return y * y.mean(2, keepdim=True).sigmoid()
+
+    network = wb.convert(model, torch.randn(4, 3, 16).half()).network
+    assert not any("second_casts" in layer.name for layer in guards.add(network).layers)
+
+
 def test_a_transformer_gets_only_the_fences_that_make_it_faster():
     model = t.BertModel(t.BertConfig(num_hidden_layers=2, vocab_size=9), add_pooling_layer=False).eval().half()
     network = wb.convert(model, torch.zeros(2, 16, dtype=torch.int64)).network

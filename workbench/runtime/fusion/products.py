@@ -17,6 +17,8 @@ def second_casts(network: Network, constants: Set[str]) -> dict[Layer, set[str]]
     for layer in network.layers:
         result, follows_cast = layer.outputs[0], any(value.name in just_cast for value in layer.operands)
         if layer.type == "Cast" and layer not in accumulating and layer.operands[0].name in in_kernel:
+            if _pools_what_is_stored(layer, network, constants):
+                continue
             if follows_cast or not result.dtype.is_floating_point:  # a fence needs floats, so it cannot come later
                 found[layer] = {layer.operands[0].name}
             else:
@@ -27,6 +29,15 @@ def second_casts(network: Network, constants: Set[str]) -> dict[Layer, set[str]]
             # TensorRT drops such as `* 1`. Around float32, the casts then cancel.
             just_cast.update(result.name for value in layer.operands if value.name in constants)
     return found
+
+
+def _pools_what_is_stored(cast: Layer, network: Network, constants: Set[str]) -> bool:
+    """As in squeeze-and-excitation, where a fence is slow. The kernel has one result, so it ends before the cast."""
+    after = {layer.type for layer in network.readers.get(cast.outputs[0].name, ())}
+    return after in ({"Reduce"}, {"Pooling"}) and any(
+        layer.type == "ElementWise" and constants.isdisjoint(value.name for value in layer.operands)
+        for layer in network.readers[cast.operands[0].name]
+    )
 
 
 def _accumulating_casts(network: Network) -> set[Layer]:
