@@ -94,7 +94,7 @@ def _faults(records):
         for record in records
         for fault in record["faults"]
     ]
-    lead = "The samples that failed or are wrong. [Engines](engines.md#precision) says where float16 rounds twice."
+    lead = "The samples that failed or are wrong:"
     return f"\n\n{lead}\n\n{_table(['Entry', 'Dtype', 'Fault'], rows)}" if rows else ""
 
 
