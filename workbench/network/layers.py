@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -115,6 +115,14 @@ class Network:
                 kept.append(layer)
                 needed.update(value.name for value in layer.operands)
         return Network(kept[::-1], outputs)
+
+    def ahead_of(self, is_end: Callable[[Layer], bool], through: Container[str]) -> set[str]:
+        """The values from which such a layer is reached by way of layers of these types only."""
+        found: set[str] = set()
+        for layer in reversed(self.layers):
+            if not layer.is_shape and (is_end(layer) or (layer.type in through and layer.outputs[0].name in found)):
+                found.update(value.name for value in layer.operands)
+        return found
 
     @cached_property
     def makers(self) -> dict[str, Layer]:

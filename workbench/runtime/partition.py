@@ -22,7 +22,7 @@ def partition(network: Network) -> list[Network | Layer]:
         if missing:
             engine = network.computing(missing, given=lambda value: value.name in available)
             stages.append(engine)
-            available.update({value.name for layer in engine.layers for value in layer.outputs} - local)
+            available.update(engine.makers.keys() - local)
         stages += hosts or ()
         available.update(made_here)
 

@@ -65,7 +65,8 @@ def _apply(rule: Rule, guard: Guard, network: Network, outer_constants: Set[str]
             body = replace(body, network=_apply(rule, guard, body.network, constants))
             layer = replace(layer, attributes=layer.attributes | {"body": body})
         layers.append(layer)
-    return Network(layers, network.outputs)
+    # An unchanged network keeps its indices for the next rule.
+    return network if layers == network.layers else Network(layers, network.outputs)
 
 
 def _with_own_results(network: Network) -> Network:

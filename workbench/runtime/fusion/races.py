@@ -18,7 +18,8 @@ def early_reads(network: Network, constant: Set[str]) -> dict[Layer, set[str]]:
     products = [layer for layer in network.layers if layer.type in PRODUCTS]
     bits = {layer: 1 << position for position, layer in enumerate(products)}
     scores = sum(bits[layer] for layer in products if not any(value.name in constant for value in layer.operands))
-    settled_for, attended = _settled_for(network, bits), _ahead_of_softmax(network)
+    settled_for = _settled_for(network, bits)
+    attended = network.ahead_of(lambda layer: layer.type == "SoftMax", (*FUSABLE, "Select"))
     above: dict[str, int] = defaultdict(int)  # the products that a value is computed from
     fusable: dict[str, int] = defaultdict(int)  # those among them whose kernel may compute it
     found = {}
@@ -53,14 +54,6 @@ def _settled_for(network: Network, bits: dict[Layer, int]) -> dict[str, int]:
                 below[value.name] |= below[output.name] | bits.get(layer, 0)
                 settled[value.name] |= (below if layer in bits else settled)[output.name]
     return settled
-
-
-def _ahead_of_softmax(network: Network) -> set[str]:
-    found: set[str] = set()
-    for layer in reversed(network.layers):
-        if layer.type == "SoftMax" or (layer.type in (*FUSABLE, "Select") and layer.outputs[0].name in found):
-            found.update(value.name for value in layer.operands)
-    return found
 
 
 def _read(layer: Layer) -> list[Value]:

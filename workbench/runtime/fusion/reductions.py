@@ -19,7 +19,7 @@ _REDUCTIONS = ("Reduce", "SoftMax", "Normalization", "TopK", "Cumulative", "Pool
 
 def rereads(network: Network, constants: Set[str]) -> dict[Layer, set[str]]:
     """Ahead of a reduction, `x + shifted(x)` would be `x + x`. Sets of values are integers, with a bit for each."""
-    reduced = _ahead_of_reductions(network) - constants
+    reduced = network.ahead_of(_reduces, _IN_KERNEL) - constants
     shared = {name: 1 << i for i, name in enumerate(name for name in reduced if len(network.readers[name]) > 1)}
     sources: dict[str, int] = defaultdict(int, shared)  # those of them that one kernel may compute a value from
     shifts: dict[str, set[str]] = defaultdict(set)  # the values on the way whose elements were moved
@@ -53,14 +53,6 @@ def broadcasts(network: Network, constants: Set[str]) -> dict[Layer, set[str]]:
                     found[layer].add(value.name)
                 else:
                     shapes_read[result.name] |= shapes_read[value.name]
-    return found
-
-
-def _ahead_of_reductions(network: Network) -> set[str]:
-    found: set[str] = set()
-    for layer in reversed(network.layers):
-        if not layer.is_shape and (_reduces(layer) or (layer.type in _IN_KERNEL and layer.outputs[0].name in found)):
-            found.update(value.name for value in layer.operands)
     return found
 
 
