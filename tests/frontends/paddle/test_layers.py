@@ -1,5 +1,6 @@
 """Live layers, and what needs Paddle itself."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -57,6 +58,37 @@ def test_training_mode_is_refused():
 def test_a_layer_that_paddle_cannot_trace():
     with pytest.raises(InputError, match="could not trace the layer"):
         wb.open(nn.Linear(4, 6), torch.ones(1, 5))
+
+
+class Interrupted(nn.Linear):
+    def forward(self, x):
+        y = super().forward(x)
+        y[0] = 1.0
+        if not paddle.in_dynamic_mode():
+            raise KeyboardInterrupt
+        return y
+
+
+def opened(layer, x):
+    return wb.open(layer, x).emulate(x)
+
+
+def made_static(layer, x):
+    return in_paddle(paddle.jit.to_static(layer, full_graph=True, backend=None), x)
+
+
+@pytest.mark.parametrize(("first", "then"), [(opened, opened), (made_static, opened), (opened, made_static)])
+@pytest.mark.parametrize(("kind", "width"), [(nn.Linear, 5), (Interrupted, 4)])
+def test_a_failed_trace_does_not_reach_the_next(first, then, kind, width, monkeypatch):
+    """Python may give a new program the address of a freed one. Here it always seems to."""
+    address = object()
+    monkeypatch.setattr("paddle.jit.dy2static.parameter_recorder._program_hash", lambda program: address)
+    with pytest.raises((InputError, ValueError, KeyboardInterrupt)):
+        first(kind(4, 6), torch.ones(1, width))
+    gc.collect()
+    layer, x = nn.Linear(4, 3), torch.rand(2, 4)
+    expected = in_paddle(layer, x)
+    assert_same(then(layer, x), expected)
 
 
 def test_a_layer_that_is_static_already():

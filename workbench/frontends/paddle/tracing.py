@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import itertools
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from torch.utils import _pytree as pytree
 
@@ -19,8 +22,23 @@ from workbench.graph.program import SourceLine, dtype_name
 
 _FRAME = re.compile(r'\s*File "(.*)", line (\d+), in ')
 _MARK = "#"  # between an op's layer path and the number of its source line
+_RECORDS = "paddle.jit.dy2static.parameter_recorder"
 
 
+@contextlib.contextmanager
+def _own_records() -> Iterator[None]:
+    """Paddle files a trace's values under its program's address, and leaves them there if the trace fails.
+
+    A later program at that address would take them over, freed, and crash the process. So ours go in tables apart.
+    """
+    with (
+        mock.patch.multiple(f"{_RECORDS}._global_parameter_recorder", params_dict={}, tensor2value={}),
+        mock.patch.multiple(f"{_RECORDS}._global_inplace_map", params_dict={}),
+    ):
+        yield
+
+
+@_own_records()
 def save(paddle: Any, layer: Any, call: Call, axes: Axes, path: Path) -> tuple[SavedModel, pytree.TreeSpec]:
     """Saves a copy, since Paddle rewrites the methods of a layer that it traces. Also gives the results' nesting."""
     returned: list[Any] = []
