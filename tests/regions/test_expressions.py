@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import workbench as wb
-from workbench.regions.formulas import Formula, Variable
+from workbench.regions import accesses
+from workbench.regions.formulas import Formula, Variable, variable
 
 
 def expression(function, *shape):
@@ -109,3 +110,10 @@ def test_simplifying_keeps_the_value():
             assert (formula.at(values) == expected).all()
             assert formula.low <= expected.min() and expected.max() <= formula.high
             pool.append((formula, expected))
+
+
+def test_masks_of_one_step_are_told_apart_by_their_values():
+    def condition(bits):
+        return accesses._holds(np.array(bits, bool), (variable("i", 4),), "step")
+
+    assert condition([1, 0, 1, 0]) == condition([1, 0, 1, 0]) != condition([0, 1, 0, 1])

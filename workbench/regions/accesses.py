@@ -207,4 +207,5 @@ def _holds(mask: Mask, index: Index, step: str) -> list[Between]:
         low, high = int(offsets[table].min()), int(offsets[table].max())
         if (table == ((offsets >= low) & (offsets <= high))).all():
             return [(quantity, low, high)]
-    return [(Formula.of(Lookup(f"mask_{step}", index, 0, 1, table.astype(np.int8), id(mask))), 1, 1)] if axes else []
+    identity = table.shape, np.packbits(table).tobytes()
+    return [(Formula.of(Lookup(f"mask_{step}", index, 0, 1, table.astype(np.int8), identity)), 1, 1)] if axes else []
