@@ -21,6 +21,11 @@ def rotated(x):
     return torch.cat([-x[..., 8:], x[..., :8]], -1)
 
 
+def one_key_from_cat(x, y):
+    v = torch.cat([x.half()[..., :3], y.half()[..., :3]], -1)
+    return F.scaled_dot_product_attention(v, x.half(), v)
+
+
 # For each guard's name, functions and the shapes of their inputs. A leading size of 4 may be dynamic.
 GUARDED = {
     "misread_constants": [
@@ -54,6 +59,7 @@ GUARDED = {
     "shared_gathers": [
         (lambda x: ((y := x.half()[:, [1, 1, 0]]).float().sum(1), y.mT.float().sum(1)), [(4, 2, 8)]),
         (lambda x: (F.conv1d(y := x.half()[:, [1, 0, 2]], KERNEL), y.movedim(-1, 0).float() * 2), [(4, 3, 16)]),
+        (one_key_from_cat, [(4, 2, 1, 6), (4, 2, 1, 6)]),
     ],
     "scalar_biases": [
         (lambda x: F.conv1d(x, WEIGHT[:5, :8, None].to(x)) + 0.25, [(4, 8, 6)]),

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Set
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Set
 
 from workbench.graph.program import HALVES
 from workbench.network.layers import Layer, Network
@@ -21,8 +21,12 @@ def shared_gathers(network: Network, _: Set[str]) -> dict[Layer, set[str]]:
             uses[value.name] += min(uses[result], 2) if moves else 1
             if layer.type == "Cast" or (moves and result in cast):
                 cast.add(value.name)
-    gathered = (layer.outputs[0] for layer in network.layers if layer.type == "Gather")
-    risky = {value.name for value in gathered if value.dtype in HALVES and uses[value.name] > 1} & cast
+    twins: dict[Hashable, set[str]] = defaultdict(set)  # TensorRT makes one of equal gathers, as guards are
+    for layer in network.layers:
+        if layer.type == "Gather" and (gathered := layer.outputs[0]).dtype in HALVES:
+            source = layer.operands[0]
+            twins[source.name if gathered.shape == source.shape else layer].add(gathered.name)
+    risky = {name for names in twins.values() if sum(uses[each] for each in names) > 1 for name in names} & cast
     return {reader: risky for name in risky for reader in network.readers[name]}
 
 
