@@ -6,11 +6,11 @@ from workbench.network import flavour
 from workbench.runtime import plan
 
 
-def listing(network):
-    """Built as it is, with no guards added."""
-    return bytes(plan.serialize(network, dict(network.outputs), flavour.exact_fp32())).decode("latin-1")
+def built(network):
+    """As it is, with no guards added."""
+    return plan.serialize(network, dict(network.outputs), flavour.exact_fp32())
 
 
 def kernel_names(network):
     """Each is made of the first four letters of its ops."""
-    return re.findall(r"function=\{ name=__myl_(\w+)", listing(network))
+    return [name.decode() for name in re.findall(rb"function=\{ name=__myl_(\w+)", built(network))]

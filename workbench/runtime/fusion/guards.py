@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import replace
 
 import torch
@@ -13,7 +13,7 @@ from workbench.network import flavour, ops
 from workbench.network.block import Block, size_sources
 from workbench.network.layers import Layer, Network, Value
 from workbench.network.tensor import Tensor
-from workbench.runtime.fusion import failures, norms, products, races, reductions
+from workbench.runtime.fusion import failures, norms, products, races, reductions, results
 
 # From a network and the names of its constants, the operands of each layer that need a guard.
 Rule = Callable[[Network, Set[str]], Mapping[Layer, Set[str]]]
@@ -30,7 +30,17 @@ def add(network: Network) -> Network:
         rules += [(products.slow_activations, _fence), (races.early_reads, _fence)]
     for rule, guard in rules:
         network = _apply(rule, guard, network, frozenset())
-    return _with_own_results(network) if flavour.is_rtx() else network
+    return with_own_results(network, results.views(network), "result") if flavour.is_rtx() else network
+
+
+def with_own_results(network: Network, names: Iterable[str], label: str) -> Network:
+    """A gather ahead of each of these results makes TensorRT write it."""
+    layers, outputs = list(network.layers), dict(network.outputs)
+    for name in names:
+        maker = network.makers.get(outputs[name].name)
+        made, outputs[name] = _guarded(_gather, outputs[name], f"{name}/{label}")
+        layers += [replace(each, step=maker.step if maker else "") for each in made]
+    return Network(layers, outputs)
 
 
 def _fence(x: Tensor) -> Tensor:
@@ -68,24 +78,6 @@ def _apply(rule: Rule, guard: Guard, network: Network, outer_constants: Set[str]
         layers.append(layer)
     # An unchanged network keeps its indices for the next rule.
     return network if layers == network.layers else Network(layers, network.outputs)
-
-
-def _with_own_results(network: Network) -> Network:
-    """TensorRT may leave a result unwritten that is only a view of an input, or equal to another result."""
-    origins: dict[str, str] = {}
-    for layer in network.layers:
-        if layer.type in ("Shuffle", "Cast"):
-            origins[layer.outputs[0].name] = origins.get(source := layer.operands[0].name, source)
-    layers, outputs, seen = list(network.layers), dict(network.outputs), set()
-    for name, value in network.outputs.items():
-        origin = origins.get(value.name, value.name)
-        is_read_view = origin in network.inputs and origin != value.name and value.name in network.readers
-        if is_read_view or (origin, value.dtype, value.shape) in seen:
-            maker = network.makers.get(value.name)
-            made, outputs[name] = _guarded(_gather, value, f"{name}/result")
-            layers += [replace(each, step=maker.step if maker else "") for each in made]
-        seen.add((origin, value.dtype, value.shape))
-    return Network(layers, outputs)
 
 
 def _guarded(guard: Guard, value: Value, name: str) -> tuple[list[Layer], Value]:

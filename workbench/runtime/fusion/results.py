@@ -1,0 +1,36 @@
+"""Finds the results that TensorRT would leave unwritten, having found them equal to an input or to another result."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from workbench.network.layers import Network
+
+# A plan lists the inputs and outputs of each of its fused graphs, as text.
+_LISTED = re.compile(rb"\n  inputs=\{([^\n]*)\n(?:  [^\n]*\n)*?  outputs=\{([^\n]*)\n")
+
+
+def views(network: Network) -> list[str]:
+    """Those that equal another through views and casts, or are a view of an input and are also read."""
+    origins: dict[str, str] = {}
+    for layer in network.layers:
+        if layer.type in ("Shuffle", "Cast"):
+            origins[layer.outputs[0].name] = origins.get(source := layer.operands[0].name, source)
+    found, seen = [], set()
+    for name, value in network.outputs.items():
+        origin = origins.get(value.name, value.name)
+        is_read_view = origin in network.inputs and origin != value.name and value.name in network.readers
+        if is_read_view or (origin, value.dtype, value.shape) in seen:
+            found.append(name)
+        seen.add((origin, value.dtype, value.shape))
+    return found
+
+
+def are_merged(plan: Any) -> bool:
+    """TensorRT also sees through `x * 1`, a pool of one element and more. Its plan then lists one tensor twice."""
+    for lines in _LISTED.findall(plan):
+        inputs, outputs = (re.findall(rb'"[^"]*"', line) for line in lines)
+        if len(set(outputs) - set(inputs)) < len(outputs):
+            return True
+    return False
