@@ -14,3 +14,8 @@ def built(network):
 def kernel_names(network):
     """Each is made of the first four letters of its ops."""
     return [name.decode() for name in re.findall(rb"function=\{ name=__myl_(\w+)", built(network))]
+
+
+def fuses_a_residual(network):
+    """Onto a convolution."""
+    return b" accu=true " in bytes(built(network))

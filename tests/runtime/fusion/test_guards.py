@@ -15,6 +15,8 @@ WEIGHT = torch.randint(-2, 3, (32, 32), generator=torch.Generator().manual_seed(
 KERNEL = WEIGHT[:2, :3, None].half()
 IMAGES = (4, 16, 4, 8)  # a group norm gets its own kernel at multiples of 16 channels
 BY_CHANNEL = torch.arange(1.0, 17).view(16, 1, 1)
+BY_SAMPLE = torch.arange(1.0, 4).view(3, 1, 1, 1)
+POINTWISE = WEIGHT[:16, :16, None, None]
 
 
 def rotated(x):
@@ -36,6 +38,11 @@ GUARDED = {
         (lambda x: F.group_norm(x, 2, torch.ones(16).to(x), torch.zeros(16).to(x)) + WEIGHT[:4, :8].to(x), [IMAGES]),
         (lambda x: (F.group_norm(x, 2) + BY_CHANNEL.to(x)) * 2, [IMAGES]),
         (lambda x: (F.group_norm(x, 2) - 1) / BY_CHANNEL.to(x), [IMAGES]),
+    ],
+    "short_residuals": [
+        (lambda x: F.conv2d(x, POINTWISE.to(x)) + BY_SAMPLE.to(x), [(3, 16, 4, 8)]),
+        (lambda x: F.conv1d(x, POINTWISE[..., 0].to(x), WEIGHT[0, :16].to(x)) - BY_SAMPLE[..., 0].to(x), [(3, 16, 8)]),
+        (lambda x: F.conv3d(x, POINTWISE[..., None].to(x)) + BY_SAMPLE[..., 0].to(x), [(4, 16, 3, 2, 8)]),
     ],
     "second_casts": [
         (lambda x: (x @ WEIGHT.to(x)).half().float(), [(4, 24, 32)]),
@@ -122,6 +129,18 @@ def test_the_fence_ends_the_kernel_of_a_group_norm(function, shapes):
     assert plans.kernel_names(network)[0] == "Gnor"
     norm, rest = plans.kernel_names(guards.add(network))
     assert (norm, rest[:8]) == ("Gnor", "IsnaSele")
+
+
+@pytest.mark.parametrize(("function", "shapes"), GUARDED["short_residuals"])
+def test_the_fence_keeps_a_short_constant_out_of_a_convolution(function, shapes):
+    network = wb.convert(function, tuple(inputs_for(shapes))).network
+    assert plans.fuses_a_residual(network) and not plans.fuses_a_residual(guards.add(network))
+
+
+def test_a_bias_gets_no_guard_where_there_are_as_many_samples_as_channels():
+    model = torch.nn.Sequential(torch.nn.Conv2d(8, 8, 3), torch.nn.BatchNorm2d(8)).eval()
+    network = wb.convert(model, torch.randn(8, 8, 10, 10)).network
+    assert guards.add(network).layers == network.layers
 
 
 @pytest.mark.parametrize(("groups", "shape"), [(2, IMAGES), (16, (4, 16, 32))])

@@ -23,7 +23,7 @@ Guard = Callable[[Tensor], Tensor]
 def add(network: Network) -> Network:
     rules: list[tuple[Rule, Guard]] = []
     if flavour.is_rtx():
-        rules += [(norms.misread_constants, _fence)]
+        rules += [(norms.misread_constants, _fence), (products.short_residuals, _fence)]
         rules += [(products.second_casts, _fence), (reductions.rereads, _gather), (reductions.broadcasts, _gather)]
         rules += [(failures.shared_gathers, _fence), (failures.scalar_biases, _fence)]
     if flavour.reads_early():

@@ -6,6 +6,7 @@ from collections.abc import Set
 
 import torch
 
+from workbench.graph.sizes import Shape
 from workbench.network.layers import FUSABLE, PRODUCTS, Layer, Network
 
 
@@ -52,6 +53,29 @@ def _accumulating_casts(network: Network) -> set[Layer]:
         if len(widening) == 2 and [each.attributes.get("to_type") for each in after] == [torch.float16]:
             found.update(widening, after)
     return found
+
+
+def short_residuals(network: Network, constants: Set[str]) -> dict[Layer, set[str]]:
+    """A convolution takes a constant with one number for each sample, or each frame in 3D, as a whole residual."""
+    convolved: dict[str, Shape] = {}  # for each value that a convolution's kernel may compute, the shape of its result
+    found = {}
+    for layer in network.layers:
+        result, fused = layer.outputs[0], [value.name for value in layer.operands if value.name in convolved]
+        if layer.type == "Convolution":
+            convolved[result.name] = result.shape
+        elif layer.type in FUSABLE and fused and result.dtype.is_floating_point:
+            shape, terms = convolved[fused[0]], [value for value in layer.operands if value.name in constants]
+            if layer.attributes.get("op") in ("SUM", "SUB") and any(_is_short(each.shape, shape) for each in terms):
+                found[layer] = {fused[0]}
+            else:
+                convolved[result.name] = shape
+    return found
+
+
+def _is_short(term: Shape, result: Shape) -> bool:
+    """By size, since TensorRT moves a sum ahead of a transposition. A bias is told by its axis."""
+    varying = [(axis, size) for axis, size in enumerate(term) if size != 1]
+    return len(varying) == 1 and varying[0] != (1, result[1]) and varying[0][1] == result[2 if len(result) == 5 else 0]
 
 
 def slow_activations(network: Network, _: Set[str]) -> dict[Layer, set[str]]:
