@@ -107,12 +107,21 @@ def _unet(_):
     return Example(UNet(), _images(32), dynamic, (torch.randn(1, 3, 100, 32),))
 
 
+def _style_transfer(_):
+    def block(a, b):
+        return nn.ReflectionPad2d(1), nn.Conv2d(a, b, 3), nn.InstanceNorm2d(b, affine=True), nn.ReLU()
+
+    layers = nn.InstanceNorm2d(16, affine=True), *block(16, 32), nn.Upsample(scale_factor=2), *block(32, 16)
+    return Example(nn.Sequential(*block(3, 16), *layers, nn.Conv2d(16, 3, 3)), _images(30))
+
+
 def _small_resnet(library):
     return library.ResNetConfig(depths=[1] * 4, hidden_sizes=[16, 32, 64, 128], out_features=["stage4"])
 
 
 ZOO = {
     "unet": ("torch", _unet),
+    "style_transfer": ("torch", _style_transfer),
     "alexnet": _torchvision("alexnet"),
     "resnet18": _torchvision("resnet18"),
     "resnext50": _torchvision("resnext50_32x4d"),
@@ -204,11 +213,13 @@ def load(name):
 
 @torch.no_grad()
 def _enliven(example):
-    """Fresh models start some weights at zero and have no batch statistics, so their outputs would hide faults."""
+    """Fresh models start some weights at 0 or 1 and have no batch statistics, so their outputs would hide faults."""
     model, inputs = example.model.eval(), example.inputs
     for weight in model.parameters():
         if weight.abs().max() < 1e-4:
             weight.normal_(0, 0.05)
+        elif (weight == 1).all():
+            weight.uniform_(0.8, 1.2)
     if norms := [each for each in model.modules() if isinstance(each, nn.BatchNorm2d)]:
         for norm in norms:
             norm.train().momentum = 1.0

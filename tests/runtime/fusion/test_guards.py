@@ -43,6 +43,7 @@ GUARDED = {
         (lambda x: F.conv2d(x, POINTWISE.to(x)) + BY_SAMPLE.to(x), [(3, 16, 4, 8)]),
         (lambda x: F.conv1d(x, POINTWISE[..., 0].to(x), WEIGHT[0, :16].to(x)) - BY_SAMPLE[..., 0].to(x), [(3, 16, 8)]),
         (lambda x: F.conv3d(x, POINTWISE[..., None].to(x)) + BY_SAMPLE[..., 0].to(x), [(4, 16, 3, 2, 8)]),
+        (lambda x, y: F.conv2d(x, POINTWISE.to(x)) + F.conv2d(y, POINTWISE[:1].to(y)), [IMAGES, (4, 16, 1, 1)]),
     ],
     "second_casts": [
         (lambda x: (x @ WEIGHT.to(x)).half().float(), [(4, 24, 32)]),
@@ -132,7 +133,7 @@ def test_the_fence_ends_the_kernel_of_a_group_norm(function, shapes):
 
 
 @pytest.mark.parametrize(("function", "shapes"), GUARDED["short_residuals"])
-def test_the_fence_keeps_a_short_constant_out_of_a_convolution(function, shapes):
+def test_the_fence_keeps_a_short_term_out_of_a_convolution(function, shapes):
     network = wb.convert(function, tuple(inputs_for(shapes))).network
     assert plans.fuses_a_residual(network) and not plans.fuses_a_residual(guards.add(network))
 

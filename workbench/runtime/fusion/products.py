@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Set
 
 import torch
@@ -55,20 +56,21 @@ def _accumulating_casts(network: Network) -> set[Layer]:
     return found
 
 
-def short_residuals(network: Network, constants: Set[str]) -> dict[Layer, set[str]]:
-    """A convolution takes a constant with one number for each sample, or each frame in 3D, as a whole residual."""
+def short_residuals(network: Network, _: Set[str]) -> dict[Layer, set[str]]:
+    """A convolution takes a term with one number for each sample, or each frame in 3D, as a whole residual."""
     convolved: dict[str, Shape] = {}  # for each value that a convolution's kernel may compute, the shape of its result
-    found = {}
+    found: dict[Layer, set[str]] = defaultdict(set)
     for layer in network.layers:
-        result, fused = layer.outputs[0], [value.name for value in layer.operands if value.name in convolved]
+        result, is_sum = layer.outputs[0], layer.attributes.get("op") in ("SUM", "SUB")
         if layer.type == "Convolution":
             convolved[result.name] = result.shape
-        elif layer.type in FUSABLE and fused and result.dtype.is_floating_point:
-            shape, terms = convolved[fused[0]], [value for value in layer.operands if value.name in constants]
-            if layer.attributes.get("op") in ("SUM", "SUB") and any(_is_short(each.shape, shape) for each in terms):
-                found[layer] = {fused[0]}
-            else:
-                convolved[result.name] = shape
+        elif layer.type in FUSABLE and result.dtype.is_floating_point:
+            for value in (each for each in layer.operands if each.name in convolved):
+                terms = (each.shape for each in layer.operands if is_sum and each.shape != value.shape)
+                if any(_is_short(term, convolved[value.name]) for term in terms):
+                    found[layer].add(value.name)
+                else:
+                    convolved[result.name] = convolved[value.name]
     return found
 
 
