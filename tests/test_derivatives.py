@@ -311,7 +311,8 @@ def test_a_function_with_its_own_backward_is_refused(forward):
         def backward(context, gradient):
             return -gradient
 
-    with pytest.raises(wb.ConversionError, match="Reversed, which has its own backward"):
+    # Where `forward` returns its input, the only op comes after it has ended, so the source line names the function.
+    with pytest.raises(wb.ConversionError, match=r"Reversed, which has its own backward|own backward.\n.*Reversed"):
         wb.vjp(wb.open(lambda x: Reversed.apply(x) * 2, torch.randn(3)))
 
 
@@ -416,3 +417,18 @@ def test_resizing_that_keeps_a_size(mode, shape, dynamic):
         gradient = torch.stack([(model(each.view_as(x)) * dy).sum() for each in torch.eye(x.numel())]).view_as(x)
         assert_same(backward.emulate(x, dy), (gradient,), atol=1e-5, rtol=1e-5)
         assert_same(forward.emulate(x, dx)[-1], model(dx), atol=1e-5, rtol=1e-5)
+
+
+def test_the_gradient_of_hypot_at_the_largest_float():
+    x, y = torch.tensor([3e38, 1.0]), torch.tensor([1.0, 3e38])
+    gradients = wb.vjp(wb.open(lambda x, y: torch.hypot(x, y), (x, y))).emulate(x, y, torch.full([2], 4.0))
+    assert_same(gradients, (torch.tensor([4.0, 0]), torch.tensor([0, 4.0])))
+
+
+def test_the_gradient_of_clamp_at_its_bounds_is_autograds():
+    def clamped(x, low, high):
+        return x.clamp(1, 2) + 2 * x.clamp(low, high) + 4 * x.clamp_min(low) + 8 * x.clamp_max(2)
+
+    inputs = tuple(torch.tensor(each, requires_grad=True) for each in ([1.0, 2], [1.0, 1], [2.0, 2]))
+    expected = torch.autograd.grad(clamped(*inputs), inputs, dy := torch.ones(2))
+    assert_same(wb.vjp(wb.open(clamped, inputs)).emulate(*inputs, dy), expected)

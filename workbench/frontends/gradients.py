@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import fx
+from torch.autograd import Function
 from torch.fx import traceback as fx_traceback
 
 from workbench.frontends.source_lines import frames_inside
 
 _GRAD_MODES = torch.autograd.grad_mode.__file__
-_APPLY = torch.autograd.Function.apply.__func__.__code__  # type: ignore[attr-defined]
 
 
 class RecordGradients(torch.overrides.TorchFunctionMode):
@@ -42,13 +43,28 @@ class RecordGradients(torch.overrides.TorchFunctionMode):
                 self._blocks[frame.f_locals["self"]] = enabled
 
     def _reason(self, name: str) -> str | None:
-        for frame in frames_inside(self._outermost):
-            if frame.f_code is _APPLY and not (function := frame.f_locals["cls"]).__module__.startswith("torch."):
-                return f"part of {function.__name__}, which has its own backward"
+        if function := self._users_function():
+            return f"part of {function}, which has its own backward"
         if not next(reversed(self._blocks.values()), True):
             writes = name.startswith(("__i", "__setitem")) or (name.endswith("_") and not name.endswith("__"))
             return "a change in place under no_grad" if writes and name != "__invert__" else "no_grad"
         return None
+
+    def _users_function(self) -> str | None:
+        """The running `autograd.Function`. From PyTorch 2.14 on `apply` has no frame, but it turns forward mode off."""
+        if torch._C._is_fwd_grad_enabled():
+            return None
+        owners = {getattr(inspect.unwrap(each.forward), "__code__", None): each for each in _heirs(Function)}
+        running = [owners[frame.f_code] for frame in frames_inside(self._outermost) if frame.f_code in owners]
+        if not running and not torch.is_inference_mode_enabled():
+            return "an autograd.Function"  # whose forward is not written in Python
+        return next((each.__name__ for each in running if not each.__module__.startswith("torch.")), None)
+
+
+def _heirs(base: type[Function]) -> Iterator[type[Function]]:
+    for each in base.__subclasses__():
+        yield each
+        yield from _heirs(each)
 
 
 def stop(nodes: list[fx.Node]) -> None:

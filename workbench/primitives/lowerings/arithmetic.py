@@ -96,11 +96,15 @@ def fmin(a: Value, b: Value) -> Value:
 
 @lowers("aten.clamp.default", "aten.clamp.Tensor", "aten.clip.default", "aten.clip.Tensor", "aten.clamp_min")
 def clamp(x: Value, low: Operand | None, high: Operand | None = None) -> Value:
-    """At a bound, `x` keeps the derivative."""
-    for bound, beyond in ((low, "lt"), (high, "gt")):
-        if bound is not None:
-            x, bound = numbers(x, bound)
+    """At a bound, `x` keeps the derivative. From PyTorch 2.14 on, a number takes it and a tensor shares it."""
+    for given, beyond, reached, extreme in ((low, "lt", "le", ops.maximum), (high, "gt", "ge", ops.minimum)):
+        if given is None:
+            continue
+        x, bound = numbers(x, given)
+        if torch.__version__ < "2.14":
             x = select(compare(x, bound, beyond), bound, x)
+        else:
+            x = extreme(x, bound) if isinstance(given, Value) else select(compare(x, bound, reached), bound, x)
     return x
 
 

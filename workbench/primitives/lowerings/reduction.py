@@ -87,10 +87,10 @@ def _root(x: Value, power: float = 0.5) -> Value:
 
 @lowers("aten.hypot.default")
 def hypot(a: Value, b: Value) -> Value:
-    """Scaled by the larger side, so that the squares cannot overflow."""
+    """Scaled by most of the larger side, so that neither the squares nor a gradient times the scale overflow."""
     a, b = (widen(pointwise(aten.abs.default, x)) for x in promoted(a, b))
     larger = ops.stop_gradient(ops.maximum(a, b))
-    scale = select(select(larger > 0, larger < math.inf, False), larger, 1)
+    scale = select(select(larger > 0, larger < math.inf, False), larger, 1) ** 0.75
     return scale * _root((a / scale) ** 2 + (b / scale) ** 2)
 
 
