@@ -5,6 +5,7 @@ import torch
 import transformers
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import checkpoint
 
 import workbench as wb
 from tests.support import assert_same, runner
@@ -280,6 +281,10 @@ def without_gradient(x):
     return scale * growth * x.sin()
 
 
+def checkpointed(x):
+    return checkpoint(without_gradient, x, use_reentrant=True) + checkpoint(torch.cos, x, use_reentrant=False)
+
+
 def distances(x):
     """Each point is at distance 0 from itself, where a square root has no slope."""
     return (x[:, None] - x).norm(dim=-1)
@@ -293,15 +298,17 @@ def first_few(x):
     return x[: (x[:, 0] > 0).sum().item()].sin().sum()
 
 
-@pytest.mark.parametrize("function", [without_gradient, distances, masked, first_few])
+@pytest.mark.parametrize("function", [without_gradient, checkpointed, distances, masked, first_few])
 def test_gradients_follow_autograd(function):
     x = torch.randn(6, 3, requires_grad=True)
     dy = torch.randn_like(y := function(x))
-    assert_same(wb.vjp(wb.open(function, x)).emulate(x, dy), torch.autograd.grad(y, x, dy))
+    y.backward(dy)
+    assert_same(wb.vjp(wb.open(function, x)).emulate(x, dy), (x.grad,))
 
 
+@pytest.mark.parametrize("in_inference_mode", [False, True])
 @pytest.mark.parametrize("forward", [lambda x: x, torch.round, lambda x: (x > 0).float()])
-def test_a_function_with_its_own_backward_is_refused(forward):
+def test_a_function_with_its_own_backward_is_refused(forward, in_inference_mode):
     class Reversed(torch.autograd.Function):
         @staticmethod
         def forward(context, x):
@@ -311,9 +318,11 @@ def test_a_function_with_its_own_backward_is_refused(forward):
         def backward(context, gradient):
             return -gradient
 
+    with torch.inference_mode(in_inference_mode):
+        c = wb.open(lambda x: Reversed.apply(x) * 2, torch.randn(3))
     # Where `forward` returns its input, the only op comes after it has ended, so the source line names the function.
     with pytest.raises(wb.ConversionError, match=r"Reversed, which has its own backward|own backward.\n.*Reversed"):
-        wb.vjp(wb.open(lambda x: Reversed.apply(x) * 2, torch.randn(3)))
+        wb.vjp(c)
 
 
 @pytest.mark.parametrize("opened", [lambda m: m, lambda m: m.forward, lambda m: lambda x: m(x)])

@@ -11,6 +11,7 @@ import torch
 from torch import fx
 from torch.autograd import Function
 from torch.fx import traceback as fx_traceback
+from torch.utils import checkpoint
 
 from workbench.frontends.source_lines import frames_inside
 
@@ -24,6 +25,16 @@ class RecordGradients(torch.overrides.TorchFunctionMode):
         super().__init__()
         self._outermost = sys._getframe(1)
         self._blocks: dict[Any, bool] = {}  # those that are open, and whether each turns gradients on
+        self._began_in_inference_mode = torch.is_inference_mode_enabled()
+
+    def __enter__(self) -> Any:
+        self._had_forward_mode = torch._C._is_fwd_grad_enabled()
+        torch._C._set_fwd_grad_enabled(True)  # or the caller's inference mode would hide a function
+        return super().__enter__()  # type: ignore[no-untyped-call]
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)  # type: ignore[no-untyped-call]
+        torch._C._set_fwd_grad_enabled(self._had_forward_mode)
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.compiler.is_dynamo_compiling():
@@ -39,7 +50,7 @@ class RecordGradients(torch.overrides.TorchFunctionMode):
         for frame in [each for each in frames_inside(self._outermost) if each.f_code.co_filename == _GRAD_MODES][-1:]:
             if frame.f_code.co_name == "__exit__":
                 self._blocks.pop(frame.f_locals["self"], None)
-            else:
+            elif frame.f_back and frame.f_back.f_code.co_filename != checkpoint.__file__:  # which runs it again later
                 self._blocks[frame.f_locals["self"]] = enabled
 
     def _reason(self, name: str) -> str | None:
@@ -56,8 +67,8 @@ class RecordGradients(torch.overrides.TorchFunctionMode):
             return None
         owners = {getattr(inspect.unwrap(each.forward), "__code__", None): each for each in _heirs(Function)}
         running = [owners[frame.f_code] for frame in frames_inside(self._outermost) if frame.f_code in owners]
-        if not running and not torch.is_inference_mode_enabled():
-            return "an autograd.Function"  # whose forward is not written in Python
+        if not running and torch.is_inference_mode_enabled() == self._began_in_inference_mode:
+            return "an autograd.Function"  # that takes a view of the input which its `forward` has returned
         return next((each.__name__ for each in running if not each.__module__.startswith("torch.")), None)
 
 
