@@ -172,7 +172,7 @@ def test_cells_that_run_twice_or_out_of_order():
         (lambda model, x: wb.convert(lambda x: x if x.sum() > 0 else -x, x), r"x\.sum\(\) > 0(?s:.*)torch\.where"),
         (lambda model, x: wb.convert(model.train(), x), r"model\.eval\(\)"),
         (lambda model, x: wb.convert(model[0], x.double().numpy()), 'precision="fp32"'),
-        (lambda model, x: wb.convert(model, x.to("meta")), "same device"),
+        (lambda model, x: wb.convert(model, x.to("meta")), "(same|different) device"),
         (lambda model, x: wb.convert(model, x).emulate(x.double()), "must be torch.float32"),
         (lambda model, x: wb.convert(model, {"inptu": x}), r"Did you mean 'input'\?"),
         (lambda model, x: wb.convert(model.state_dict(), x), "must be an nn.Module"),

@@ -9,6 +9,7 @@ SELECTIONS = {
     "nonzero of a scalar": lambda x: x.sum().relu().nonzero(),
     "one-argument where": lambda x: torch.where(x > 0),
     "mask": lambda x: x[x > 0].exp(),
+    "first hit, if any": lambda x: torch.outer(x[x > 0][:1], x[0]),
     "mask of rows": lambda x: x[x[:, 0] > 0] @ x.t(),
     "mask of columns": lambda x: x[:, x[0] > 0].sum(1),
     "mask beside an index": lambda x: x[x[:, 0] > 0, torch.tensor([1])],

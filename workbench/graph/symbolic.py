@@ -214,7 +214,10 @@ class Fakes:
             # PyTorch would take an example of 0 or 1 for a constant.
             example = factor.opt if factor.opt > 1 else max(factor.high, 2)
             source = ConstantSource(f"size{len(self._ints)}")
-            symbol = self.env.create_symbol(example, source, DimDynamic.DYNAMIC)
+            # SymPy would make 1 of `min(size, 1)` for a positive symbol.
+            symbol = self.env.create_symbol(example, source, DimDynamic.DYNAMIC, positive=factor.low > 0 or None)
+            if factor.low == 0:
+                self.env.constrain_symbol_range(symbol, 0, sizes.MAX_SIZE)
             self._ints[factor] = self.env.create_symintnode(symbol, hint=example, source=source)
             self._symbols[symbol] = factor
         return self._ints[factor]

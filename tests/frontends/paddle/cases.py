@@ -167,6 +167,7 @@ case(
 # Shapes
 case("reshape", lambda x: [x.reshape([0, -1]), x.reshape([0, 2, 0, -1]), x.flatten(1, 2), x.flatten()], IMAGE)
 case("reshape nothing", lambda x: [x.reshape(s) for s in ([0, 3], [0, 0], [0, -1], [2, 0, 2], [3, -1])], f(3, 0))
+case("reshape an axis that can be empty", lambda x: [x.reshape([0, -1]), x.reshape([-1, 3])], f(6, Axis((5, 0, 4))))
 case(
     "reshape to a computed 0",
     lambda x: [

@@ -53,7 +53,7 @@ def _slide(
     ends = [(before, after + extra) for (before, after), (_, extra) in zip(ends, fits, strict=True)]
     y = function(pad(x, ends, torch.finfo(x.dtype).min if kind == "max" else 0), window, strides)
     for axis, ((size, span, step, (before, _)), (count, _)) in enumerate(zip(axes, fits, strict=True), 2):
-        y = y if count is None else y.narrow(axis, 0, count)
+        y = y if count is None else y.index_select(axis, torch.arange(count, device=x.device))
         if kind == "avg":
             starts = torch.arange(y.shape[axis], device=x.device) * step - before
             share = _counted(starts, span, size, 0 if exclusive else before) / span
