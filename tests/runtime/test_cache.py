@@ -7,22 +7,13 @@ from torch import nn
 
 import workbench as wb
 from tests.support import assert_same
-from workbench.runtime import cache, plan
+from workbench.runtime import cache
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path))
     return tmp_path
-
-
-@pytest.fixture
-def builds(monkeypatch):
-    """Grows by one each time that TensorRT really builds."""
-    made, serialize = [], plan.serialize
-    monkeypatch.setattr(plan, "_WORTH_CACHING", 0)
-    monkeypatch.setattr(plan, "serialize", lambda *args: made.append(1) or serialize(*args))
-    return made
 
 
 def test_a_damaged_entry_is_a_miss(folder):

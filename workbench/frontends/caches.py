@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch.fx import _pytree as fx_pytree
 from torch.utils import _pytree as pytree
+
+from workbench.frontends.subclasses import with_subclasses
 
 MODULE = "transformers.cache_utils"
 _BASES = ("Cache", "CacheLayerMixin", "LinearAttentionCacheLayerMixin")
@@ -19,7 +21,7 @@ _BASES = ("Cache", "CacheLayerMixin", "LinearAttentionCacheLayerMixin")
 def register() -> None:
     """Does nothing in a process that has not imported them."""
     module = sys.modules.get(MODULE)
-    for kind in _with_subclasses(getattr(module, name) for name in _BASES if hasattr(module, name)):
+    for kind in with_subclasses(getattr(module, name) for name in _BASES if hasattr(module, name)):
         if kind not in pytree.SUPPORTED_NODES:
             pytree.register_pytree_node(
                 kind,
@@ -33,12 +35,6 @@ def register() -> None:
 
 def is_cache(value: Any) -> bool:
     return any(kind.__module__ == MODULE for kind in type(value).__mro__)
-
-
-def _with_subclasses(kinds: Iterable[type]) -> Iterator[type]:
-    for kind in kinds:
-        yield kind
-        yield from _with_subclasses(kind.__subclasses__())
 
 
 def _flatten_with_keys(cache: Any) -> tuple[list[tuple[Any, Any]], str]:

@@ -110,7 +110,13 @@ class _Tracing:
     def _run(self, fakes: list[torch.Tensor], then: Callable[[], None]) -> list[Any]:
         leaves = self.call.leaves_with(fakes)
         start = draws.position()
-        with Rewrites(self.clamp_slices), gradients.RecordGradients(), source_lines.RecordLines(), fast_path.followed():
+        with (
+            Rewrites(self.clamp_slices),
+            gradients.forward_mode(),
+            gradients.RecordGradients(),
+            source_lines.RecordLines(),
+            fast_path.followed(),
+        ):
             with Snapshot(self.model) as snapshot, snapshot.following(state.refuse_training), self.sizes.active():
                 results, self.results = pytree.tree_flatten(self.call.with_leaves(leaves))
                 changes = list(snapshot.changes())

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import fx
-from torch.autograd import Function
+from torch.autograd import Function, forward_ad
 from torch.fx import traceback as fx_traceback
 from torch.utils import checkpoint
 
 from workbench.frontends.source_lines import frames_inside
+from workbench.frontends.subclasses import with_subclasses
 
 _GRAD_MODES = torch.autograd.grad_mode.__file__
 
@@ -26,15 +28,6 @@ class RecordGradients(torch.overrides.TorchFunctionMode):
         self._outermost = sys._getframe(1)
         self._blocks: dict[Any, bool] = {}  # those that are open, and whether each turns gradients on
         self._began_in_inference_mode = torch.is_inference_mode_enabled()
-
-    def __enter__(self) -> Any:
-        self._had_forward_mode = torch._C._is_fwd_grad_enabled()
-        torch._C._set_fwd_grad_enabled(True)  # or the caller's inference mode would hide a function
-        return super().__enter__()  # type: ignore[no-untyped-call]
-
-    def __exit__(self, *error: Any) -> None:
-        super().__exit__(*error)  # type: ignore[no-untyped-call]
-        torch._C._set_fwd_grad_enabled(self._had_forward_mode)
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.compiler.is_dynamo_compiling():
@@ -65,17 +58,17 @@ class RecordGradients(torch.overrides.TorchFunctionMode):
         """The running `autograd.Function`. From PyTorch 2.14 on `apply` has no frame, but it turns forward mode off."""
         if torch._C._is_fwd_grad_enabled():
             return None
-        owners = {getattr(inspect.unwrap(each.forward), "__code__", None): each for each in _heirs(Function)}
+        functions = with_subclasses(Function.__subclasses__())
+        owners = {getattr(inspect.unwrap(each.forward), "__code__", None): each for each in functions}
         running = [owners[frame.f_code] for frame in frames_inside(self._outermost) if frame.f_code in owners]
         if not running and torch.is_inference_mode_enabled() == self._began_in_inference_mode:
             return "an autograd.Function"  # that takes a view of the input which its `forward` has returned
         return next((each.__name__ for each in running if not each.__module__.startswith("torch.")), None)
 
 
-def _heirs(base: type[Function]) -> Iterator[type[Function]]:
-    for each in base.__subclasses__():
-        yield each
-        yield from _heirs(each)
+def forward_mode() -> AbstractContextManager[None]:
+    """Goes around `RecordGradients`, from which the caller's inference mode would otherwise hide a function."""
+    return forward_ad._set_fwd_grad_enabled(True)
 
 
 def stop(nodes: list[fx.Node]) -> None:

@@ -38,8 +38,6 @@ def test_results_that_stay_merged_are_refused(monkeypatch):
         wb.convert(EQUAL["times_one"], torch.randn(3, 5)).build()
 
 
-def test_distinct_results_are_built_once(monkeypatch):
-    made, serialize = [], plan.serialize
-    monkeypatch.setattr(plan, "serialize", lambda *args: made.append(1) or serialize(*args))
+def test_distinct_results_are_built_once(builds):
     plan.build(wb.convert(lambda x: (x, x * 2, x * 2, x * 3), torch.randn(3, 7)).network, {})
-    assert len(made) == 1
+    assert len(builds) == 1
