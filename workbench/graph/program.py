@@ -20,6 +20,7 @@ from workbench.graph.sizes import Dim
 
 HALVES = (torch.float16, torch.bfloat16)
 SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)
+_READING_STRIDES = ("view", "unsafe_view", "as_strided", "unflatten", "resize")
 
 
 def file_name(path: str) -> str:
@@ -164,7 +165,7 @@ class Program:
                 value = list(args[0])
             else:
                 with without_autocast():
-                    value = call(node, args, dict(kwargs)) if call else node.target(*args, **kwargs)
+                    value = call(node, args, dict(kwargs)) if call else run_op(node.target, args, kwargs)
             values[node] = value
             yield node, value
             for used in node.all_input_nodes:
@@ -191,6 +192,18 @@ def op_name(target: Any) -> str:
 def op_kind(target: Any) -> str:
     """ "roll" for aten.roll.default."""
     return op_name(target).split(".")[1]
+
+
+def run_op(target: Any, args: Any, kwargs: Any) -> Any:
+    """Packs the arguments of an op that reads their layout, which need not be the one that tracing predicted."""
+    if isinstance(target, SourceOp) or op_kind(target).lstrip("_").startswith(_READING_STRIDES):
+        args, kwargs = fx.node.map_aggregate((args, kwargs), _packed)
+    return target(*args, **kwargs)
+
+
+def _packed(x: Any) -> Any:
+    is_loose = isinstance(x, torch.Tensor) and (x.storage_offset() or not x.is_contiguous())
+    return x.clone(memory_format=torch.contiguous_format) if is_loose else x
 
 
 def is_random(target: Any) -> bool:

@@ -11,7 +11,7 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from workbench.graph.program import Program, SourceOp, op_name, specs
+from workbench.graph.program import Program, SourceOp, op_name, run_op, specs
 from workbench.graph.signature import Input
 from workbench.measure import memory
 from workbench.measure.causes import Finding, amount
@@ -69,7 +69,7 @@ def rule_errors(program: Program, inputs: Mapping[str, torch.Tensor]) -> Iterato
     known, ours = intermediates(given), {}
 
     def call(node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        ours[node.name] = node.target(*args, **kwargs)  # type: ignore[operator]
+        ours[node.name] = run_op(node.target, args, kwargs)
         same_kind = len(leaves(known.get(node.name))) == len(leaves(ours[node.name]))
         return known.get(node.name, ours[node.name]) if same_kind else ours[node.name]
 

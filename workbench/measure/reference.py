@@ -12,7 +12,7 @@ from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from workbench.errors import InputError
-from workbench.graph.program import Program, SourceOp, on_device, op_kind, op_name, origin, specs
+from workbench.graph.program import Program, on_device, op_kind, op_name, origin, run_op, specs
 from workbench.measure.distance import leaves
 
 DESCRIPTION = "PyTorch, float64"
@@ -23,7 +23,6 @@ _STAIRS = ("floor", "ceil", "round", "trunc", "sign", "sgn", "heaviside", "floor
 # What these mean depends on the dtype that they are given.
 _TYPED = ("nan_to_num", "nextafter", "frexp")
 _UNFILLED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "empty_permuted")
-_READING_STRIDES = ("view", "unsafe_view", "as_strided", "unflatten", "resize")
 _FLOAT32_MAX = torch.finfo(torch.float32).max
 
 
@@ -90,16 +89,10 @@ class Reference:
 
     def call_as(self, node: fx.Node, values: Values, cast: Cast, named: torch.dtype | None = None) -> Any:
         """With each float tensor through `cast`, and `named` in place of each float dtype that the op names."""
-        # A conversion's results need not have the strides that the graph counts on.
-        needs_packed = isinstance(node.target, SourceOp) or op_kind(node.target).lstrip("_").startswith(
-            _READING_STRIDES
-        )
 
         def prepare(argument: Any) -> Any:
             if isinstance(argument, fx.Node):
                 given = self.value(argument, values)
-                if needs_packed:
-                    given = map_tensors(torch.Tensor.contiguous, given)
                 return map_tensors(lambda x: cast(argument, x) if x.is_floating_point() else x, given)
             if named and isinstance(argument, torch.dtype) and argument.is_floating_point:
                 return named
@@ -108,7 +101,7 @@ class Reference:
         args, kwargs = map_aggregate((node.args, node.kwargs), prepare)
         gives_positions = any(spec.dtype is torch.int64 for spec in specs(node))
         with _StableTies() if gives_positions else contextlib.nullcontext():  # type: ignore[no-untyped-call]
-            result = node.target(*args, **kwargs)  # type: ignore[operator]
+            result = run_op(node.target, args, kwargs)
         return result.zero_() if op_kind(node.target) in _UNFILLED else result
 
 

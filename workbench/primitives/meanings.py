@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx.node import map_aggregate
 
-from workbench.graph.program import on_device
+from workbench.graph.program import on_device, run_op
 from workbench.network.host import Slot
 
 UNARY = ("neg", "sqrt", "tanh", "exp", "log", "erf", "sin", "cos", "sigmoid", "relu")
@@ -61,7 +61,7 @@ def _convolution(
 def _call(*inputs: torch.Tensor, target: Any, args: Any, kwargs: Any, **_: Any) -> Any:
     device = inputs[0].device if inputs else torch.get_default_device()
     args, kwargs = map_aggregate(filled((args, kwargs), inputs), lambda each: on_device(each, device))
-    return target(*args, **kwargs)
+    return run_op(target, args, kwargs)
 
 
 MEANINGS: dict[str, Callable[..., Any]] = {

@@ -12,7 +12,7 @@ from torch import fx
 from torch.fx.node import map_aggregate
 
 from workbench.graph import sizes
-from workbench.graph.program import Program, Spec, is_random, on_device, op_name, origin, specs
+from workbench.graph.program import Program, Spec, is_random, on_device, op_name, origin, run_op, specs
 from workbench.recording.text import as_text, source_line, tensor_type
 from workbench.steps.arguments import named
 from workbench.steps.precision import Precision
@@ -98,5 +98,5 @@ def _small_values(program: Program) -> dict[fx.Node, Any]:
                     (node.args, node.kwargs),
                     lambda a: values[a] if isinstance(a, fx.Node) else on_device(a, torch.device("cpu")),
                 )
-                values[node] = node.target(*args, **kwargs)  # type: ignore[operator]
+                values[node] = run_op(node.target, args, kwargs)
     return values

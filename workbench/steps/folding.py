@@ -10,7 +10,7 @@ from torch import fx
 from torch.fx.node import map_aggregate
 
 from workbench.errors import Unsupported
-from workbench.graph.program import Spec, on_device, specs
+from workbench.graph.program import Spec, on_device, run_op, specs
 from workbench.network.block import literal, on_one_device
 from workbench.network.tensor import Tensor
 from workbench.steps.results import kind
@@ -33,7 +33,7 @@ def fold(node: fx.Node, args: Any, kwargs: Any) -> Any:
     )
     is_weight = any(each.is_weight for each in constants)
     with torch.no_grad():
-        result = node.target(*args, **kwargs)  # type: ignore[operator]
+        result = run_op(node.target, args, kwargs)
     made = [each for each in (result if isinstance(result, list | tuple) else [result]) if torch.is_tensor(each)]
     if any(kind(each.dtype) != kind(spec.dtype) for each, spec in zip(made, specs(node), strict=False)):
         raise Unsupported("PyTorch traced it with another dtype than it computes")
