@@ -28,6 +28,11 @@ def liar(x: torch.Tensor) -> torch.Tensor:
     return x[1:].clone()
 
 
-for _op in (twist, with_numpy, liar):
+@torch.library.custom_op("testing::output", mutates_args=())
+def output(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+
+for _op in (output, twist, with_numpy, liar):
     _op.register_fake(lambda x, *_: torch.empty_like(x))
 positives.register_fake(lambda x, times=1: x.new_empty(torch.library.get_ctx().new_dynamic_size()))

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 import workbench as wb
+from tests import custom_ops
 from tests.support import assert_same, check
 from workbench.converters.registry import EVERYWHERE
 
@@ -253,3 +254,10 @@ def test_importing_the_package_loads_nothing_heavy():
     heavy = {"torch", "pandas", "tensorrt_rtx", "IPython"}
     code = f"import sys, workbench; workbench.load; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_an_op_named_output_shares_no_layer_name_with_the_results():
+    conversion = wb.open(lambda x: custom_ops.output(x) + 1, torch.randn(4), precision="fp16")
+    conversion.converter("testing.output.default")(lambda x: x + x)
+    layers = conversion.run().network.layers
+    assert len({layer.name for layer in layers}) == len(layers)

@@ -22,6 +22,20 @@ def test_dynamic_batch_and_length(backend, name):
     assert sum(step.op.endswith(".input") for step in conversion.steps) == 1
 
 
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_many_layers_keep_their_loops_apart(backend, batch_first):
+    layers = [nn.LSTM(4, 4, batch_first=batch_first).eval() for _ in range(12)]
+
+    def model(x):
+        for layer in layers:
+            x = x + layer(x)[0]
+        return x
+
+    made = check(model, torch.randn(3, 3, 4), backend, rtol=1e-4, atol=1e-4).network.layers
+    made = [*made, *(inner for each in made if each.type == "Loop" for inner in each.attributes["body"].network.layers)]
+    assert len({layer.name for layer in made}) == len(made)
+
+
 def test_a_given_state_and_no_batch(backend):
     check(nn.LSTM(3, 4).eval(), (torch.randn(6, 3), (torch.randn(1, 4), torch.randn(1, 4))), backend)
 

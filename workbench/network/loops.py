@@ -39,7 +39,7 @@ def scan(
 ) -> tuple[Tensor, list[Tensor]]:
     """Repeats `states = step(item, states)` along the first axis. Gives every first state, and the last states."""
     outer = block.current()
-    name = f"{outer.step}_{len(outer.layers)}"
+    name = f"{outer.step}/{len(outer.layers)}"  # no step has a slash in its name
     inside = [Tensor(f"{name}:item", sequence.dtype, sequence.shape[1:])]
     inside += [Tensor(f"{name}:state{i}", each.dtype, each.shape) for i, each in enumerate(states)]
     sources = {symbol: outer.source(symbol) for each in inside for symbol in sizes.symbols(*each.shape)}

@@ -188,7 +188,7 @@ def _run_builder(network: Network, outputs: dict[str, Value], precision: Abstrac
     if data is None:
         reason = replay.plain(messages)
         steps = {layer.name: layer.step for layer in network.layers}
-        blamed = next((steps[name] for name in re.findall(r"\w+/\d+", reason) if name in steps), None)
+        blamed = next((steps[name] for name in re.findall(r"\w+(?:/\w+)+", reason) if name in steps), None)
         raise ConversionError(f"TensorRT could not build the engine: {reason}", blamed)
     return data
 
