@@ -90,7 +90,7 @@ def _grouped(x: Tensor, groups: int) -> Tensor:
 @converter("aten.group_norm.default")
 def group_norm(x: Tensor, groups: int, weight: Maybe, bias: Maybe, eps: float) -> Tensor:
     """Each group becomes one row, which is normalized by itself."""
-    normal = ops.normalize(_grouped(x.widen(), groups), 1, ops.full([groups, 1], 1.0), ops.full([groups, 1], 0.0), eps)
+    normal = ops.normalize(_grouped(x.widen(), groups), 1, ops.full([1], 1.0), ops.full([1], 0.0), eps)
     return _per_channel(normal.reshape(x.shape), weight, bias)
 
 

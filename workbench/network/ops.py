@@ -201,7 +201,9 @@ def normalize(x: Tensor, count: int, scale: Tensor, shift: Tensor, epsilon: floa
     """One Normalization layer over the last `count` axes. In a half it would round `epsilon`, and its result thrice."""
     if x.dtype in HALVES:
         return normalize(x.widen(), count, scale, shift, epsilon).to(x.dtype)
-    if (length := sizes.product(x.shape[-count:])) == 1 or is_unrolled(length):  # over 1, the build can fail
+    # A scale or shift that varies by row would get TensorRT's group norm kernel, which has several faults.
+    by_row = any(size != 1 for each in (scale, shift) for size in each.shape[:-count])
+    if by_row or (length := sizes.product(x.shape[-count:])) == 1 or is_unrolled(length):  # over 1, the build can fail
         distance = x - x.mean(range(-count, 0), keepdim=True)
         deviation = ((distance * distance).mean(range(-count, 0), keepdim=True) + epsilon).sqrt()
         return distance / deviation * scale.widen() + shift.widen()

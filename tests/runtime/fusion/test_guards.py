@@ -13,8 +13,7 @@ from workbench.runtime.fusion import guards
 
 WEIGHT = torch.randint(-2, 3, (32, 32), generator=torch.Generator().manual_seed(0)) / 4
 KERNEL = WEIGHT[:2, :3, None].half()
-IMAGES = (4, 16, 4, 8)  # a group norm gets its own kernel at multiples of 16 channels
-BY_CHANNEL = torch.arange(1.0, 17).view(16, 1, 1)
+IMAGES = (4, 16, 4, 8)
 BY_SAMPLE = torch.arange(1.0, 4).view(3, 1, 1, 1)
 POINTWISE = WEIGHT[:16, :16, None, None]
 
@@ -30,15 +29,6 @@ def one_key_from_cat(x, y):
 
 # For each guard's name, functions and the shapes of their inputs. A leading size of 4 may be dynamic.
 GUARDED = {
-    "misread_constants": [
-        (lambda x: F.instance_norm(x, weight=WEIGHT[0, :16].to(x), bias=WEIGHT[1, :16].to(x)), [IMAGES]),
-        (lambda x: F.instance_norm(x) + BY_CHANNEL.to(x), [IMAGES]),
-        (lambda x: F.group_norm(x.view(-1, 32, 16), 16).view_as(x) * BY_CHANNEL.to(x), [IMAGES]),
-        (lambda x: F.group_norm(x, 2) * WEIGHT[:16].to(x), [(4, 16, 32)]),
-        (lambda x: F.group_norm(x, 2, torch.ones(16).to(x), torch.zeros(16).to(x)) + WEIGHT[:4, :8].to(x), [IMAGES]),
-        (lambda x: (F.group_norm(x, 2) + BY_CHANNEL.to(x)) * 2, [IMAGES]),
-        (lambda x: (F.group_norm(x, 2) - 1) / BY_CHANNEL.to(x), [IMAGES]),
-    ],
     "short_residuals": [
         (lambda x: F.conv2d(x, POINTWISE.to(x)) + BY_SAMPLE.to(x), [(3, 16, 4, 8)]),
         (lambda x: F.conv1d(x, POINTWISE[..., 0].to(x), WEIGHT[0, :16].to(x)) - BY_SAMPLE[..., 0].to(x), [(3, 16, 8)]),
@@ -124,14 +114,6 @@ def test_squeeze_and_excitation_stays_fused():
     assert not any("second_casts" in layer.name for layer in guards.add(network).layers)
 
 
-@pytest.mark.parametrize(("function", "shapes"), GUARDED["misread_constants"])
-def test_the_fence_ends_the_kernel_of_a_group_norm(function, shapes):
-    network = wb.convert(function, tuple(inputs_for(shapes))).network
-    assert plans.kernel_names(network)[0] == "Gnor"
-    norm, rest = plans.kernel_names(guards.add(network))
-    assert (norm, rest[:8]) == ("Gnor", "IsnaSele")
-
-
 @pytest.mark.parametrize(("function", "shapes"), GUARDED["short_residuals"])
 def test_the_fence_keeps_a_short_term_out_of_a_convolution(function, shapes):
     network = wb.convert(function, tuple(inputs_for(shapes))).network
@@ -141,13 +123,6 @@ def test_the_fence_keeps_a_short_term_out_of_a_convolution(function, shapes):
 def test_a_bias_gets_no_guard_where_there_are_as_many_samples_as_channels():
     model = torch.nn.Sequential(torch.nn.Conv2d(8, 8, 3), torch.nn.BatchNorm2d(8)).eval()
     network = wb.convert(model, torch.randn(8, 8, 10, 10)).network
-    assert guards.add(network).layers == network.layers
-
-
-@pytest.mark.parametrize(("groups", "shape"), [(2, IMAGES), (16, (4, 16, 32))])
-def test_a_group_norm_that_is_fused_rightly_gets_no_guard(groups, shape):
-    model = torch.nn.Sequential(torch.nn.GroupNorm(groups, 16), torch.nn.SiLU())
-    network = wb.convert(model, torch.randn(shape)).network
     assert guards.add(network).layers == network.layers
 
 

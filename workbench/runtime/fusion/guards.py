@@ -13,7 +13,7 @@ from workbench.network import flavour, ops
 from workbench.network.block import Block, size_sources
 from workbench.network.layers import Layer, Network, Value
 from workbench.network.tensor import Tensor
-from workbench.runtime.fusion import failures, norms, products, races, reductions, results
+from workbench.runtime.fusion import failures, products, races, reductions, results
 
 # From a network and the names of its constants, the operands of each layer that need a guard.
 Rule = Callable[[Network, Set[str]], Mapping[Layer, Set[str]]]
@@ -23,8 +23,8 @@ Guard = Callable[[Tensor], Tensor]
 def add(network: Network) -> Network:
     rules: list[tuple[Rule, Guard]] = []
     if flavour.is_rtx():
-        rules += [(norms.misread_constants, _fence), (products.short_residuals, _fence)]
-        rules += [(products.second_casts, _fence), (reductions.rereads, _gather), (reductions.broadcasts, _gather)]
+        rules += [(products.short_residuals, _fence), (products.second_casts, _fence)]
+        rules += [(reductions.rereads, _gather), (reductions.broadcasts, _gather)]
         rules += [(failures.shared_gathers, _fence), (failures.scalar_biases, _fence)]
     if flavour.reads_early():
         rules += [(products.slow_activations, _fence), (races.early_reads, _fence)]
