@@ -5,6 +5,7 @@ import torch
 import transformers
 
 import workbench as wb
+from tests.support import check
 
 
 def in_half(model, *inputs):
@@ -24,6 +25,11 @@ def test_a_cast_to_another_tensor_follows_that_tensor():
 
 def test_the_smallest_positive_number_stays_positive():
     assert in_half(lambda x: x.clamp(min=torch.finfo(x.dtype).tiny).log(), torch.zeros(1)) == pytest.approx(-9.7, 0.01)
+
+
+def test_a_small_bound_still_keeps_a_divisor_from_zero(backend):
+    x = torch.tensor([[0.0, 0.0], [3.0, 4.0]])
+    check(torch.nn.functional.normalize, x, backend, precision="fp16", rtol=1e-3, atol=0)
 
 
 def test_rotary_angles_stay_in_float32():

@@ -20,7 +20,8 @@ from workbench.graph.program import HALVES, Program, op_kind, specs
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _PROMOTING = ("cat", "concat", "stack", "where", "rsub", "floor_divide")
-_FILLING = ("masked_fill", "where", "full_like", "new_full", "fill", "clamp", "clamp_min", "clamp_max", "pad")
+_CLAMPING = ("clamp", "clamp_min", "clamp_max", "clip")
+_FILLING = ("masked_fill", "where", "full_like", "new_full", "fill", "pad", *_CLAMPING)
 _COPYING = ("clone", "dropout", "_unsafe_view")
 _CASTING = ("to", "_to_copy", "type_as")
 
@@ -66,9 +67,12 @@ class Precision:
             return torch.float32
         if not isinstance(value, float) or not self.dtype or node not in self._cast or node.name in self.keep_fp32:
             return value
+        info = torch.finfo(self.dtype)
+        limit, least = info.max, info.tiny * info.eps
         if value == torch.finfo(torch.float32).tiny:
-            return torch.finfo(self.dtype).tiny
-        limit = torch.finfo(self.dtype).max
+            return info.tiny
+        if _kind(node) in _CLAMPING and 0 < abs(value) < least:  # it keeps a divisor from 0, as in `F.normalize`
+            return math.copysign(least, value)
         saturates = _kind(node) in _FILLING or abs(value) == torch.finfo(torch.float32).max
         return math.copysign(limit, value) if saturates and limit < abs(value) < math.inf else value
 
