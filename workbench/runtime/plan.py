@@ -23,7 +23,7 @@ from workbench.network.block import is_static
 from workbench.network.layers import PRODUCTS, Constant, Layer, Network, Value
 from workbench.runtime import cache, weights
 from workbench.runtime.empties import WhenEmpty
-from workbench.runtime.fusion import guards, results
+from workbench.runtime.fusion import guards, listing
 
 _WORTH_CACHING = 0.1  # seconds of building
 
@@ -55,7 +55,7 @@ def build(network: Network, names: dict[str, str], meanwhile: Meanwhile = nullco
     named = {names.get(name, name): value for name, value in network.outputs.items()}
 
     def plain() -> Any:
-        return _with_all_results(_holding(network, outside | inside), named, flavour.exact_fp32().suspended)
+        return _mended(_holding(network, outside | inside), named, flavour.exact_fp32().suspended)
 
     held = _holding(light, inside)
     key = _fingerprint(held, named, list(inside.values()))
@@ -98,7 +98,7 @@ def _cached(key: str, network: Network, outputs: dict[str, Value], meanwhile: Me
     if (data := cache.read(key)) is None:
         with meanwhile(network):
             start = time.perf_counter()
-            data = _with_all_results(network, outputs, flavour.exact_fp32)
+            data = _mended(network, outputs, flavour.exact_fp32)
             if time.perf_counter() - start > _WORTH_CACHING:
                 cache.write(key, memoryview(data))
     return data
@@ -129,24 +129,13 @@ def _fingerprint(network: Network, outputs: dict[str, Value], constants: list[to
 
 @functools.cache
 def _own_code() -> str:
-    files = __file__, replay.__file__, flavour.__file__, guards.__file__, results.__file__
+    files = __file__, replay.__file__, flavour.__file__, guards.__file__, listing.__file__
     return cache.key([Path(file or "").read_bytes() for file in files])
 
 
-def _with_all_results(
-    network: Network, outputs: dict[str, Value], precision: Callable[[], AbstractContextManager[None]]
-) -> Any:
-    """Builds a second time where the first plan would leave a result unwritten."""
-    data = serialize(network, outputs, precision())
-    if flavour.is_rtx() and results.are_merged(data):
-        apart = guards.with_own_results(Network(network.layers, outputs), outputs, "apart")
-        data = serialize(apart, dict(apart.outputs), precision())
-        if results.are_merged(data):
-            raise ConversionError(
-                "TensorRT finds a result equal to an input or another result, and would leave it unwritten. "
-                "Return that tensor only once."
-            )
-    return data
+def _mended(network: Network, outputs: dict[str, Value], precision: Callable[[], AbstractContextManager[None]]) -> Any:
+    named = Network(network.layers, outputs)
+    return guards.mended(named, lambda each: serialize(each, dict(each.outputs), precision()))
 
 
 def serialize(network: Network, outputs: dict[str, Value], precision: AbstractContextManager[None]) -> Any:

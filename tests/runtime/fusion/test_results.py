@@ -8,7 +8,7 @@ import workbench as wb
 from tests.runtime.fusion import plans
 from tests.support import check
 from workbench.runtime import plan
-from workbench.runtime.fusion import guards, results
+from workbench.runtime.fusion import guards, listing
 
 EQUAL = {
     "times_one": lambda x: ((y := x * 2), (y.flatten() * 1).view(y.shape)),
@@ -21,9 +21,9 @@ EQUAL = {
 @pytest.mark.parametrize("function", EQUAL.values(), ids=EQUAL)
 def test_each_result_gets_a_place_in_the_plan(function):
     network = wb.convert(function, torch.randn(4, 6, 8)).network
-    assert results.are_merged(plans.built(guards.add(network)))
+    assert listing.merges_results(plans.built(guards.add(network)))
     built = plan.build(network, {})
-    assert not results.are_merged(built.data) and not results.are_merged(built.plain())
+    assert not listing.merges_results(built.data) and not listing.merges_results(built.plain())
 
 
 @pytest.mark.parametrize("dynamic", [None, {"x": {0: (2, 4, 9)}}], ids=["fixed", "dynamic"])

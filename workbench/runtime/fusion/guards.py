@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import replace
+from typing import Any
 
 import torch
 
+from workbench.errors import ConversionError
 from workbench.graph.sizes import Size, Symbol
 from workbench.network import flavour, ops
 from workbench.network.block import Block, size_sources
 from workbench.network.layers import Layer, Network, Value
 from workbench.network.tensor import Tensor
-from workbench.runtime.fusion import failures, products, races, reductions, results
+from workbench.runtime.fusion import failures, listing, products, races, reductions, results
 
 # From a network and the names of its constants, the operands of each layer that need a guard.
 Rule = Callable[[Network, Set[str]], Mapping[Layer, Set[str]]]
@@ -31,6 +33,31 @@ def add(network: Network) -> Network:
     for rule, guard in rules:
         network = _apply(rule, guard, network, frozenset())
     return with_own_results(network, results.views(network), "result") if flavour.is_rtx() else network
+
+
+def mended(network: Network, serialize: Callable[[Network], Any]) -> Any:
+    """The network's plan. Where that shows a fault, it is built again with further guards."""
+    plan = serialize(network)
+    if not flavour.is_rtx():
+        return plan
+    are_merged, steps = listing.merges_results(plan), listing.dropped_biases(plan)
+    if not are_merged and not steps:
+        return plan
+
+    def dropped_biases(network: Network, _: Set[str]) -> dict[Layer, set[str]]:
+        made = {each.outputs[0].name for each in network.layers if each.type == "MatrixMultiply" and each.step in steps}
+        return {reader: made for name in made for reader in network.readers.get(name, ())}
+
+    network = _apply(dropped_biases, _fence, network, frozenset())
+    plan = serialize(with_own_results(network, network.outputs if are_merged else (), "apart"))
+    if listing.merges_results(plan):
+        raise ConversionError(
+            "TensorRT finds a result equal to an input or another result, and would leave it unwritten. "
+            "Return that tensor only once."
+        )
+    if steps := listing.dropped_biases(plan):
+        raise ConversionError("TensorRT would leave out the bias of a matrix product.", min(steps))
+    return plan
 
 
 def with_own_results(network: Network, names: Iterable[str], label: str) -> Network:

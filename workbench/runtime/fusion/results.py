@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from typing import Any
-
 from workbench.network.layers import Network
-
-# A plan lists the inputs and outputs of each of its fused graphs, as text.
-_LISTED = re.compile(rb"\n  inputs=\{([^\n]*)\n(?:  [^\n]*\n)*?  outputs=\{([^\n]*)\n")
 
 
 def views(network: Network) -> list[str]:
@@ -25,12 +19,3 @@ def views(network: Network) -> list[str]:
             found.append(name)
         seen.add((origin, value.dtype, value.shape))
     return found
-
-
-def are_merged(plan: Any) -> bool:
-    """TensorRT also sees through `x * 1`, a pool of one element and more. Its plan then lists one tensor twice."""
-    for lines in _LISTED.findall(plan):
-        inputs, outputs = (re.findall(rb'"[^"]*"', line) for line in lines)
-        if len(set(outputs) - set(inputs)) < len(outputs):
-            return True
-    return False
