@@ -19,3 +19,8 @@ def kernel_names(network):
 def fuses_a_residual(network):
     """Onto a convolution."""
     return b" accu=true " in bytes(built(network))
+
+
+def extends_a_deconvolution(network):
+    """By a sum or a product."""
+    return bool(re.search(rb"runtime_fusion=\{ name=__myl_Deco(Add|Mul)", built(network)))

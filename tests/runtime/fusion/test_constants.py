@@ -26,8 +26,9 @@ AHEAD = {
     "convolved_norm": lambda x: F.instance_norm(F.conv2d(x, KERNEL.to(x), padding=1)),
     "layer_norm": lambda x: F.layer_norm(x, [16]),
 }
-BEHIND = [lambda y, a, b: y * a + b, lambda y, a, b: (y + b) * a]
-VARYING_AXES = [(), (0,), (1,), (2,), (3,), (2, 3), (1, 2, 3)]
+# A convolution takes on no op whose result leaves the engine, so one of these is pooled.
+BEHIND = [lambda y, a, b: y * a + b, lambda y, a, b: F.avg_pool2d((y + b) * a, 2)]
+VARYING_AXES = [(), (0,), (1,), (2,), (3,), (0, 1), (2, 3), (1, 2, 3), (0, 1, 2, 3)]
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 2e-2)], ids=["fp32", "fp16"])

@@ -1,5 +1,7 @@
 """Programs that TensorRT for RTX fuses wrongly unless they are guarded. Only a GPU shows their values."""
 
+import re
+
 import pytest
 import torch
 import transformers as t
@@ -22,6 +24,14 @@ def rotated(x):
     return torch.cat([-x[..., 8:], x[..., :8]], -1)
 
 
+def half_convolution(x):
+    return F.conv2d(x.half(), WEIGHT[:, :, None, None].sign().to(x).half())
+
+
+def pooled(x):
+    return F.avg_pool2d(x, 2)
+
+
 def one_key_from_cat(x, y):
     v = torch.cat([x.half()[..., :3], y.half()[..., :3]], -1)
     return F.scaled_dot_product_attention(v, x.half(), v)
@@ -34,6 +44,12 @@ GUARDED = {
         (lambda x: F.conv1d(x, POINTWISE[..., 0].to(x), WEIGHT[0, :16].to(x)) - BY_SAMPLE[..., 0].to(x), [(3, 16, 8)]),
         (lambda x: F.conv3d(x, POINTWISE[..., None].to(x)) + BY_SAMPLE[..., 0].to(x), [(4, 16, 3, 2, 8)]),
         (lambda x, y: F.conv2d(x, POINTWISE.to(x)) + F.conv2d(y, POINTWISE[:1].to(y)), [IMAGES, (4, 16, 1, 1)]),
+    ],
+    "broadcast_operands": [
+        (lambda x, y: pooled(half_convolution(x) + y.half()), [(4, 32, 8, 8), (4, 32, 1, 1)]),
+        (lambda x: pooled(half_convolution(x) + WEIGHT.view(32, 4, 8).to(x).half()), [(4, 32, 4, 8)]),
+        (lambda x: pooled(half_convolution(x) * WEIGHT[:8, :8].to(x).half()), [(4, 32, 8, 8)]),
+        (lambda x: pooled(half_convolution(x) + WEIGHT[0].to(x).half()), [(4, 32, 8, 32)]),
     ],
     "second_casts": [
         (lambda x: (x @ WEIGHT.to(x)).half().float(), [(4, 24, 32)]),
@@ -111,13 +127,19 @@ def test_squeeze_and_excitation_stays_fused():
         return y * y.mean(2, keepdim=True).sigmoid()
 
     network = wb.convert(model, torch.randn(4, 3, 16).half()).network
-    assert not any("second_casts" in layer.name for layer in guards.add(network).layers)
+    assert not any(re.search("second_casts|broadcast_operands", layer.name) for layer in guards.add(network).layers)
 
 
 @pytest.mark.parametrize(("function", "shapes"), GUARDED["short_residuals"])
 def test_the_fence_keeps_a_short_term_out_of_a_convolution(function, shapes):
     network = wb.convert(function, tuple(inputs_for(shapes))).network
     assert plans.fuses_a_residual(network) and not plans.fuses_a_residual(guards.add(network))
+
+
+@pytest.mark.parametrize(("function", "shapes"), GUARDED["broadcast_operands"])
+def test_the_fence_keeps_a_broadcast_operand_out_of_a_deconvolution(function, shapes):
+    network = wb.convert(function, tuple(inputs_for(shapes))).network
+    assert plans.extends_a_deconvolution(network) and not plans.extends_a_deconvolution(guards.add(network))
 
 
 def test_a_bias_gets_no_guard_where_there_are_as_many_samples_as_channels():

@@ -25,8 +25,8 @@ Guard = Callable[[Tensor], Tensor]
 def add(network: Network) -> Network:
     rules: list[tuple[Rule, Guard]] = []
     if flavour.is_rtx():
-        rules += [(products.short_residuals, _fence), (products.second_casts, _fence)]
-        rules += [(reductions.rereads, _gather), (reductions.broadcasts, _gather)]
+        rules += [(products.short_residuals, _fence), (products.broadcast_operands, _fence)]
+        rules += [(products.second_casts, _fence), (reductions.rereads, _gather), (reductions.broadcasts, _gather)]
         rules += [(failures.shared_gathers, _fence), (failures.scalar_biases, _fence)]
     if flavour.reads_early():
         rules += [(products.slow_activations, _fence), (races.early_reads, _fence)]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Set
+from collections.abc import Callable, Set
 
 import torch
 
-from workbench.graph.sizes import Shape
+from workbench.graph.sizes import Dim, Shape
 from workbench.network.layers import FUSABLE, PRODUCTS, Layer, Network
+
+Axes = dict[int, Dim]  # those of a tensor whose size is not 1
 
 
 def second_casts(network: Network, constants: Set[str]) -> dict[Layer, set[str]]:
@@ -58,26 +60,45 @@ def _accumulating_casts(network: Network) -> set[Layer]:
 
 def short_residuals(network: Network, _: Set[str]) -> dict[Layer, set[str]]:
     """A convolution takes a term with one number for each sample, or each frame in 3D, as a whole residual."""
-    convolved: dict[str, Shape] = {}  # for each value that a convolution's kernel may compute, the shape of its result
+
+    def is_short(layer: Layer, varying: Axes, result: Shape) -> bool:
+        """By size, since TensorRT moves a sum ahead of a transposition. A bias is told by its axis."""
+        is_term = layer.attributes["op"] in ("SUM", "SUB") and varying != {1: result[1]}
+        return is_term and [*varying.values()] == [result[2 if len(result) == 5 else 0]]
+
+    return _fused_onto("Convolution", is_short, network)
+
+
+def broadcast_operands(network: Network, _: Set[str]) -> dict[Layer, set[str]]:
+    """A deconvolution's kernel misreads, or crashes on, any but one number or one for each channel."""
+    return _fused_onto("Deconvolution", lambda _, varying, result: varying not in ({}, {1: result[1]}), network)
+
+
+def _fused_onto(kind: str, is_risky: Callable[[Layer, Axes, Shape], bool], network: Network) -> dict[Layer, set[str]]:
+    """The ops that the kernel of such a layer may take on, and whose other operand is broadcast in a risky way."""
+    kernels: dict[str, tuple[int, Shape]] = {}  # for each value that one may compute, its layer's bit and result
+    above: dict[str, int] = defaultdict(int)  # those that a value is computed from. They cannot read it.
     found: dict[Layer, set[str]] = defaultdict(set)
-    for layer in network.layers:
-        result, is_sum = layer.outputs[0], layer.attributes.get("op") in ("SUM", "SUB")
-        if layer.type == "Convolution":
-            convolved[result.name] = result.shape
+    for position, layer in enumerate(network.layers):
+        result = layer.outputs[0]
+        for value in layer.operands if layer.type != "Shape" else ():
+            above[result.name] |= above[value.name]
+        if layer.type == kind:
+            kernels[result.name] = 1 << position, result.shape
+            above[result.name] |= 1 << position
+        elif layer.type == "Concatenation" and len({kernels.get(each.name) for each in layer.operands}) > 1:
+            continue  # only pieces of one result may be joined again in its kernel
         elif layer.type in FUSABLE and result.dtype.is_floating_point:
-            for value in (each for each in layer.operands if each.name in convolved):
-                terms = (each.shape for each in layer.operands if is_sum and each.shape != value.shape)
-                if any(_is_short(term, convolved[value.name]) for term in terms):
+            for value in (each for each in layer.operands if each.name in kernels):
+                bit, shape = kernels[value.name]
+                combines = layer.type == "ElementWise" and value.shape == result.shape
+                others = (x for x in layer.operands if combines and x.shape != value.shape and not above[x.name] & bit)
+                varying = ({axis: size for axis, size in enumerate(x.shape) if size != 1} for x in others)
+                if any(is_risky(layer, each, shape) for each in varying):
                     found[layer].add(value.name)
                 else:
-                    convolved[result.name] = convolved[value.name]
+                    kernels[result.name] = bit, shape
     return found
-
-
-def _is_short(term: Shape, result: Shape) -> bool:
-    """By size, since TensorRT moves a sum ahead of a transposition. A bias is told by its axis."""
-    varying = [(axis, size) for axis, size in enumerate(term) if size != 1]
-    return len(varying) == 1 and varying[0] != (1, result[1]) and varying[0][1] == result[2 if len(result) == 5 else 0]
 
 
 def slow_activations(network: Network, _: Set[str]) -> dict[Layer, set[str]]:
