@@ -1,5 +1,8 @@
 """The trial of a new engine must see a wrong kernel, and must not mistake another rounding for one."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -73,3 +76,17 @@ def test_a_trial_is_made_once_and_changes_nothing(monkeypatch):
     assert first.program.examples["x"].eq(1).all()
     monkeypatch.setattr(emulator, "run", lambda *_: pytest.fail("it was tried again"))
     second.build()
+
+
+@pytest.mark.gpu
+def test_an_engine_that_crashes_is_refused():
+    code = """
+import torch, workbench as wb
+from torch.nn import functional as F
+from workbench.runtime.fusion import guards
+guards.add = lambda network: network
+kernel, table = torch.randn(64, 3, 16, 16).half() / 32, torch.randn(1, 64, 27, 27).half()
+wb.convert(lambda x: F.max_pool2d(F.conv2d(x, kernel, None, 8) + table, 2), torch.randn(2, 3, 224, 224).half()).build()
+"""
+    message = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert "ConversionError: The engine crashed on the example (CUDA error: misaligned address)" in message

@@ -37,6 +37,7 @@ def require_right(program: Program, network: Network, pipeline: Pipeline) -> Non
     if (device := running.gpu(program)) is None or pipeline.is_tried or cache.read(key) is not None:
         return
     faults: dict[str, float] = {}
+    is_whole = True
     try:
         with torch.no_grad(), torch.random.fork_rng([device]):  # a fallback may draw
             values = {name: x.to(device) for name, x in program.examples.items()}
@@ -46,10 +47,9 @@ def require_right(program: Program, network: Network, pipeline: Pipeline) -> Non
                 pipeline.run_stage(stage, values, device)
                 faults |= unexplained(part, values, expected, device) if isinstance(part, Network) else {}
     except (WorkbenchError, RuntimeError):
-        if not faults:  # what is too large to emulate stays untried, and a call reports its own errors
-            return
-    finally:
-        torch.cuda.empty_cache()
+        _require_no_crash(device)
+        is_whole = False  # what is too large to emulate stays untried, and a call reports its own errors
+    torch.cuda.empty_cache()
     if faults:
         worst = max(faults, key=faults.__getitem__)
         raise ConversionError(
@@ -57,8 +57,19 @@ def require_right(program: Program, network: Network, pipeline: Pipeline) -> Non
             f"{network.makers[worst].step} is off by {amount(faults[worst])}.\n"
             "c.diagnose() finds the ops that are fused wrongly, and c.build(check=False) gives the engine as it is."
         )
-    pipeline.is_tried = True
-    cache.write(key, b"")
+    if is_whole:
+        pipeline.is_tried = True
+        cache.write(key, b"")
+
+
+def _require_no_crash(device: torch.device) -> None:
+    try:
+        torch.cuda.synchronize(device)
+    except RuntimeError as error:
+        raise ConversionError(
+            f"The engine crashed on the example ({str(error).splitlines()[0]}). "
+            "CUDA cannot recover from that, so restart Python or the notebook's kernel."
+        ) from None
 
 
 def unexplained(network: Network, values: Tensors, expected: Tensors, device: torch.device) -> dict[str, float]:
