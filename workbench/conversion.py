@@ -16,7 +16,7 @@ from workbench import showing
 from workbench.converters.registry import EVERYWHERE, Function, Registry
 from workbench.errors import ConversionError, InputError, UnknownName, Unsupported
 from workbench.frontends import sources
-from workbench.graph.program import Program, op_name, origin
+from workbench.graph.program import Program, op_name, origin, specs
 from workbench.measure import diagnosis, measurement, repair, repro, sweep, trial
 from workbench.network import emulator, flavour
 from workbench.network.layers import Network
@@ -182,8 +182,9 @@ class Conversion:
 
     @property
     def family(self) -> str:
-        """The same for conversions that are likely to share compiled kernels."""
-        return cache.key(self.program.name, [op_name(node.target) for node in self.program.ops])
+        """The same for conversions that share compiled kernels. TensorRT can take one size's kernel for another's."""
+        ops = [(op_name(node.target), [str(spec.shape) for spec in specs(node)]) for node in self.program.ops]
+        return cache.key(self.program.name, ops, [tuple(each.shape) for each in self.program.examples.values()])
 
     measure = measurement.measure
     diagnose = diagnosis.diagnose

@@ -23,6 +23,8 @@ Scalar: TypeAlias = bool | int | float | Size
 Axes: TypeAlias = shapes.Axes
 
 _LONGEST_UNROLLED = 6
+# Rows, inner size and columns. TensorRT finds kernels by a hash, which is the same for this one and (512, 128, 384).
+_MISTAKEN_PRODUCTS = ((512, 128, 512),)
 _SCAN_BLOCK = 1024
 _COMPARISONS = ("EQUAL", "GREATER", "LESS")
 _ON_BOOLEANS = {"SUM": "OR", "MAX": "OR", "PROD": "AND", "MIN": "AND", "AND": "AND", "OR": "OR", "XOR": "XOR"}
@@ -551,8 +553,9 @@ def matmul(a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
     if not dtype.is_floating_point or is_column or a.shape[-1] == 1 or (is_unrolled(a.shape[-1]) and 1 in shape[-2:]):
         a, b = (each.widen() if each.is_float else each for each in (a, b))
         return (a.unsqueeze(-2) * (b if transpose_b else b.transpose(-1, -2)).unsqueeze(-3)).reduce("SUM", -1)
-    if is_unrolled(a.shape[-1]):  # zeros make it long enough
-        a = a.slice([0] * rank, a.shape_with(-1, 8), mode="fill")
-        b = b.slice([0] * rank, b.shape_with(-1 if transpose_b else -2, 8), mode="fill")
+    if is_unrolled(a.shape[-1]) or (sizes.product(shape[:-1]), a.shape[-1], shape[-1]) in _MISTAKEN_PRODUCTS:
+        length = a.shape[-1] // 8 * 8 + 8  # zeros make it long enough, or give it another hash
+        a = a.slice([0] * rank, a.shape_with(-1, length), mode="fill")
+        b = b.slice([0] * rank, b.shape_with(-1 if transpose_b else -2, length), mode="fill")
     a, b = accumulator(a), accumulator(b)
     return emit("MatrixMultiply", [a, b], a.dtype, shape, op0="NONE", op1="TRANSPOSE" if transpose_b else "NONE")

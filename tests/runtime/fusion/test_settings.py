@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+import workbench as wb
 from tests.support import check
 
 SHAPE = (2, 16, 16, 16)
@@ -67,3 +68,21 @@ def test_through_the_cache(function, settings, dtype, tolerance):
     for each in settings:
         x = torch.randn(SHAPE).to(dtype)
         check(lambda x, each=each: function(x, *each), x, "gpu", rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 1e-2)], ids=["fp32", "fp16"])
+@pytest.mark.parametrize("bias", [False, True])
+def test_two_products_with_one_hash(backend, bias, dtype, tolerance):
+    narrow, wide = (torch.nn.Linear(128, width, bias, dtype=dtype) for width in (384, 512))
+    inputs = tuple(torch.randn(2, 8, 64, 128).to(dtype))
+    conversion = check(lambda x, y: (narrow(x), wide(y)), inputs, backend, rtol=tolerance, atol=tolerance)
+    products = [layer for layer in conversion.network.layers if layer.type == "MatrixMultiply"]
+    assert [layer.operands[0].shape[-1] for layer in products] == [128, 136]
+
+
+def test_only_a_model_of_the_same_sizes_shares_cached_kernels():
+    def family(rows, width, precision=None):
+        return wb.open(torch.nn.Linear(8, width), torch.randn(rows, 8), precision=precision).family
+
+    assert family(4, 16) == family(4, 16, "fp16")
+    assert len({family(4, 16), family(5, 16), family(4, 24)}) == 3
