@@ -261,3 +261,4 @@ def test_an_op_named_output_shares_no_layer_name_with_the_results():
     conversion.converter("testing.output.default")(lambda x: x + x)
     layers = conversion.run().network.layers
     assert len({layer.name for layer in layers}) == len(layers)
+    assert layers[-1].step == conversion.program.graph.output_node().name

@@ -97,8 +97,8 @@ class Stepper:
 
         `results` may emit layers of its own.
         """
-        # No op's name has a hyphen, so these layers' names are their own.
-        with Block("model-output", self.sources, self.settings.accumulate_in_fp32).active() as block:
+        step = self.program.graph.output_node().name
+        with Block(step, self.sources, self.settings.accumulate_in_fp32).active() as block:
             outputs: dict[str, Value] = {name: block.place(each) for name, each in (results or self._typed)().items()}
         layers = [*(layer for step in self.steps for layer in step.layers), *block.layers]
         return Network.link(layers, {k: v for step in self.steps for k, v in step.aliases.items()}, outputs)
