@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Set
 
@@ -79,13 +80,14 @@ def _fused_onto(kind: str, is_risky: Callable[[Layer, Axes, Shape], bool], netwo
     kernels: dict[str, tuple[int, Shape]] = {}  # for each value that one may compute, its layer's bit and result
     above: dict[str, int] = defaultdict(int)  # those that a value is computed from. They cannot read it.
     found: dict[Layer, set[str]] = defaultdict(set)
-    for position, layer in enumerate(network.layers):
+    bits = (1 << position for position in itertools.count())
+    for layer in network.layers:
         result = layer.outputs[0]
         for value in layer.operands if layer.type != "Shape" else ():
             above[result.name] |= above[value.name]
         if layer.type == kind:
-            kernels[result.name] = 1 << position, result.shape
-            above[result.name] |= 1 << position
+            kernels[result.name] = (bit := next(bits)), result.shape
+            above[result.name] |= bit
         elif layer.type == "Concatenation" and len({kernels.get(each.name) for each in layer.operands}) > 1:
             continue  # only pieces of one result may be joined again in its kernel
         elif layer.type in FUSABLE and result.dtype.is_floating_point:
