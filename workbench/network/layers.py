@@ -68,6 +68,11 @@ class Layer:
     def operands(self) -> list[Value]:
         return [value for value in self.inputs if value is not None]
 
+    @property
+    def read(self) -> list[Value]:
+        """The operands whose elements it needs."""
+        return [] if self.type == "Shape" else self.operands
+
     def __repr__(self) -> str:
         arguments = [*map(repr, self.operands), *(f"{name}={value}" for name, value in self.attributes.items())]
         return f"{self.type}({', '.join(arguments)}) -> {', '.join(map(repr, self.outputs))}"
@@ -135,6 +140,23 @@ class Network:
             for value in layer.operands:
                 found.setdefault(value.name, []).append(layer)
         return found
+
+    @cached_property
+    def product_bits(self) -> dict[Layer, int]:
+        """Sets of products are integers, with a bit for each."""
+        products = [layer for layer in self.layers if layer.type in PRODUCTS]
+        return {layer: 1 << position for position, layer in enumerate(products)}
+
+    @cached_property
+    def products_above(self) -> dict[str, int]:
+        """For each value, the products that it is computed from, its own maker included."""
+        above = dict.fromkeys(self.inputs, 0)
+        for layer in self.layers:
+            found = self.product_bits.get(layer, 0)
+            for value in layer.read:
+                found |= above[value.name]
+            above.update((value.name, found) for value in layer.outputs)
+        return above
 
     @cached_property
     def inputs(self) -> dict[str, Value]:

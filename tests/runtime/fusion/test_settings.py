@@ -50,9 +50,12 @@ OPS = {
     ),
     "product": (lambda x, scale, alpha: F.elu(x @ MATRIX.to(x) * scale, alpha), [(2, 1.0), (3, 1.0), (2, 0.5)]),
 }
+in_both_dtypes = pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 1e-2)], ids=["fp32", "fp16"]
+)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 1e-2)], ids=["fp32", "fp16"])
+@in_both_dtypes
 @pytest.mark.parametrize(("function", "settings"), OPS.values(), ids=OPS)
 def test_in_one_engine(backend, function, settings, dtype, tolerance):
     def side_by_side(*inputs):
@@ -62,7 +65,7 @@ def test_in_one_engine(backend, function, settings, dtype, tolerance):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 1e-2)], ids=["fp32", "fp16"])
+@in_both_dtypes
 @pytest.mark.parametrize(("function", "settings"), OPS.values(), ids=OPS)
 def test_through_the_cache(function, settings, dtype, tolerance):
     for each in settings:
@@ -70,7 +73,7 @@ def test_through_the_cache(function, settings, dtype, tolerance):
         check(lambda x, each=each: function(x, *each), x, "gpu", rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 1e-2)], ids=["fp32", "fp16"])
+@in_both_dtypes
 @pytest.mark.parametrize("bias", [False, True])
 def test_two_products_with_one_hash(backend, bias, dtype, tolerance):
     narrow, wide = (torch.nn.Linear(128, width, bias, dtype=dtype) for width in (384, 512))

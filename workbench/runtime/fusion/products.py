@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Set
 
@@ -78,16 +77,12 @@ def broadcast_operands(network: Network, _: Set[str]) -> dict[Layer, set[str]]:
 def _fused_onto(kind: str, is_risky: Callable[[Layer, Axes, Shape], bool], network: Network) -> dict[Layer, set[str]]:
     """The ops that the kernel of such a layer may take on, and whose other operand is broadcast in a risky way."""
     kernels: dict[str, tuple[int, Shape]] = {}  # for each value that one may compute, its layer's bit and result
-    above: dict[str, int] = defaultdict(int)  # those that a value is computed from. They cannot read it.
+    above = network.products_above  # a kernel cannot read what is computed from its own result
     found: dict[Layer, set[str]] = defaultdict(set)
-    bits = (1 << position for position in itertools.count())
     for layer in network.layers:
         result = layer.outputs[0]
-        for value in layer.operands if layer.type != "Shape" else ():
-            above[result.name] |= above[value.name]
         if layer.type == kind:
-            kernels[result.name] = (bit := next(bits)), result.shape
-            above[result.name] |= bit
+            kernels[result.name] = network.product_bits[layer], result.shape
         elif layer.type == "Concatenation" and len({kernels.get(each.name) for each in layer.operands}) > 1:
             continue  # only pieces of one result may be joined again in its kernel
         elif layer.type in FUSABLE and result.dtype.is_floating_point:

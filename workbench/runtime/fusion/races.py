@@ -10,18 +10,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Set
 
-from workbench.network.layers import FUSABLE, PRODUCTS, Layer, Network, Value
+from workbench.network.layers import FUSABLE, Layer, Network, Value
 
 
 def early_reads(network: Network, constant: Set[str]) -> dict[Layer, set[str]]:
-    """The operands of each layer that need a fence. Sets of products are integers, with a bit for each."""
-    products = [layer for layer in network.layers if layer.type in PRODUCTS]
-    bits = {layer: 1 << position for position, layer in enumerate(products)}
-    scores = sum(bits[layer] for layer in products if not any(value.name in constant for value in layer.operands))
+    """The operands of each layer that need a fence."""
+    bits, above = network.product_bits, network.products_above
+    scores = sum(bit for layer, bit in bits.items() if not any(value.name in constant for value in layer.operands))
     settled_for = _settled_for(network, bits)
     attended = network.ahead_of(lambda layer: layer.type == "SoftMax", (*FUSABLE, "Select"))
-    above: dict[str, int] = defaultdict(int)  # the products that a value is computed from
-    fusable: dict[str, int] = defaultdict(int)  # those among them whose kernel may compute it
+    fusable: dict[str, int] = defaultdict(int)  # the products whose kernel may compute a value
     found = {}
 
     def is_at_risk(value: Value, layer: Layer) -> bool:
@@ -37,9 +35,8 @@ def early_reads(network: Network, constant: Set[str]) -> dict[Layer, set[str]]:
         combines = is_fusable and layer.type == "ElementWise"
         risky = found[layer] = {value.name for value in layer.operands if combines and is_at_risk(value, layer)}
         for output in layer.outputs:
-            above[output.name] = fusable[output.name] = bits.get(layer, 0)
-            for value in _read(layer):
-                above[output.name] |= above[value.name]
+            fusable[output.name] = bits.get(layer, 0)
+            for value in layer.read:
                 fusable[output.name] |= fusable[value.name] if is_fusable and value.name not in risky else 0
     return found
 
@@ -49,12 +46,8 @@ def _settled_for(network: Network, bits: dict[Layer, int]) -> dict[str, int]:
     below: dict[str, int] = defaultdict(int)
     settled: dict[str, int] = defaultdict(int)
     for layer in reversed(network.layers):
-        for value in _read(layer):
+        for value in layer.read:
             for output in layer.outputs:
                 below[value.name] |= below[output.name] | bits.get(layer, 0)
                 settled[value.name] |= (below if layer in bits else settled)[output.name]
     return settled
-
-
-def _read(layer: Layer) -> list[Value]:
-    return [] if layer.type == "Shape" else layer.operands
